@@ -1,0 +1,51 @@
+//! `upstream_url`: where a function in `http` mode says that it listens.
+
+use std::str::FromStr;
+
+use http::Uri;
+use http::uri::Scheme;
+
+/// Of these variables, the first that is set counts.
+pub const VARIABLES: [&str; 2] = ["http_upstream_url", "upstream_url"];
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct UpstreamUrl {
+    pub host: String,
+    pub port: u16,
+    pub path_prefix: String,
+}
+
+impl FromStr for UpstreamUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parsed = || {
+            let uri: Uri = text.parse().ok()?;
+            let authority = uri.authority()?;
+            let port = match authority.as_str().strip_prefix(authority.host())? {
+                "" => 80,
+                port => port.strip_prefix(':')?.parse().ok()?,
+            };
+            (uri.scheme() == Some(&Scheme::HTTP) && uri.query().is_none() && port != 0).then(|| Self {
+                host: authority.host().trim_matches(['[', ']']).to_owned(),
+                port,
+                path_prefix: uri.path().trim_end_matches('/').to_owned(),
+            })
+        };
+        parsed().ok_or_else(|| format!("{text:?} is not a URL like http://127.0.0.1:5000"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn refuses_urls_that_it_would_misread() {
+        for text in
+            ["127.0.0.1:5000", "https://a", "http://a:99999", "http://a:0", "http://u@a", "http://a/?q"]
+        {
+            assert!(text.parse::<UpstreamUrl>().is_err(), "{text}");
+        }
+    }
+}
