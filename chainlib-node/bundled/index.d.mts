@@ -1,0 +1,4 @@
+import qfaas from "./index.js";
+export { agents, attempt, CallError, cancel, chain, dispatcher, enqueue, fanOut, fetch, invoke, status, withContext, } from "./index.js";
+export type { Call, CallOptions, CallStatus, EnqueueOptions, FanOutOptions, FunctionResponse, Route } from "./index.js";
+export default qfaas;

@@ -1,0 +1,25 @@
+"use strict";
+/** Call one qfaas function from another, with the interface of `fetch`. */
+Object.defineProperty(exports, "__esModule", { value: true });
+exports.status = exports.enqueue = exports.cancel = exports.invoke = exports.fanOut = exports.dispatcher = exports.withContext = exports.attempt = exports.chain = exports.CallError = exports.agents = void 0;
+var agents_js_1 = require("./agents.js");
+Object.defineProperty(exports, "agents", { enumerable: true, get: function () { return agents_js_1.agents; } });
+var call_error_js_1 = require("./call-error.js");
+Object.defineProperty(exports, "CallError", { enumerable: true, get: function () { return call_error_js_1.CallError; } });
+var chain_js_1 = require("./chain.js");
+Object.defineProperty(exports, "chain", { enumerable: true, get: function () { return chain_js_1.chain; } });
+var context_js_1 = require("./context.js");
+Object.defineProperty(exports, "attempt", { enumerable: true, get: function () { return context_js_1.attempt; } });
+Object.defineProperty(exports, "withContext", { enumerable: true, get: function () { return context_js_1.withContext; } });
+var dispatcher_js_1 = require("./dispatcher.js");
+Object.defineProperty(exports, "dispatcher", { enumerable: true, get: function () { return dispatcher_js_1.dispatcher; } });
+var fan_out_js_1 = require("./fan-out.js");
+Object.defineProperty(exports, "fanOut", { enumerable: true, get: function () { return fan_out_js_1.fanOut; } });
+var fetch_js_1 = require("./fetch.js");
+Object.defineProperty(exports, "fetch", { enumerable: true, get: function () { return fetch_js_1.fetch; } });
+var invoke_js_1 = require("./invoke.js");
+Object.defineProperty(exports, "invoke", { enumerable: true, get: function () { return invoke_js_1.invoke; } });
+var queue_js_1 = require("./queue.js");
+Object.defineProperty(exports, "cancel", { enumerable: true, get: function () { return queue_js_1.cancel; } });
+Object.defineProperty(exports, "enqueue", { enumerable: true, get: function () { return queue_js_1.enqueue; } });
+Object.defineProperty(exports, "status", { enumerable: true, get: function () { return queue_js_1.status; } });
