@@ -1,0 +1,128 @@
+//! Queued calls as text. Much of it was written by anonymous callers, and none may drive the terminal.
+
+use qfaas_api::asynchronous::{AsyncCall, QueueStatus};
+
+use crate::output::inert;
+
+const MAX_CELL_CHARS: usize = 64;
+const NONE: &str = "-";
+
+pub fn body(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).lines().map(|line| inert(line) + "\n").collect()
+}
+
+pub fn call(call: &AsyncCall) -> String {
+    let mut facts = vec![
+        ("Id", Some(call.id.clone())),
+        ("Call id", Some(call.call_id.clone()).filter(|label| *label != call.id)),
+        ("Function", Some(call.function.to_string())),
+        ("State", Some(call.state.to_string())),
+        ("Attempts", Some(call.attempts.to_string())),
+        ("Last answer", last_answer(call)),
+        ("Accepted", Some(format!("{:.0}", call.accepted_at))),
+        ("Next attempt", call.next_attempt_at.map(|time| format!("{time:.0}"))),
+        ("Finished", call.finished_at.map(|time| format!("{time:.0}"))),
+        ("Callback", call.callback.map(|state| state.to_string())),
+        ("Body", Some(format!("{} bytes", call.body_bytes))),
+    ];
+    if let Some(request) = &call.request {
+        facts.push(("Path", Some(request.path.clone())));
+        let lines = request
+            .headers
+            .iter()
+            .flat_map(|(name, values)| values.iter().map(move |value| format!("{name}: {value}")));
+        facts.extend(std::iter::once("Headers").chain(std::iter::repeat("")).zip(lines.map(Some)));
+    }
+    facts.into_iter().filter_map(|(title, fact)| Some(format!("{title:<14}{}\n", inert(&fact?)))).collect()
+}
+
+pub fn calls(calls: &[AsyncCall]) -> String {
+    let row = |call: &AsyncCall| {
+        [
+            call.id.clone(),
+            call.function.to_string(),
+            call.state.to_string(),
+            call.attempts.to_string(),
+            last_answer(call).unwrap_or(NONE.to_owned()),
+            format!("{:.0}", call.accepted_at),
+            if call.call_id == call.id { NONE.to_owned() } else { call.call_id.clone() },
+        ]
+    };
+    table(
+        ["ID", "FUNCTION", "STATE", "ATTEMPTS", "LAST ANSWER", "ACCEPTED", "CALL ID"],
+        calls.iter().map(row),
+    )
+}
+
+pub fn queues(queues: &[QueueStatus]) -> String {
+    let row = |queue: &QueueStatus| {
+        let [pending, running, dead] =
+            [queue.pending, queue.running, queue.dead].map(|count| count.to_string());
+        let oldest = if queue.pending + queue.running == 0 {
+            NONE.to_owned()
+        } else {
+            age(queue.oldest_seconds as u64)
+        };
+        [queue.function.to_string(), queue.queue.clone(), pending, running, dead, oldest]
+    };
+    table(["FUNCTION", "QUEUE", "PENDING", "RUNNING", "DEAD", "OLDEST"], queues.iter().map(row))
+}
+
+fn last_answer(call: &AsyncCall) -> Option<String> {
+    let parts = Vec::from_iter(
+        call.last_status.map(|status| status.to_string()).into_iter().chain(call.last_error.clone()),
+    );
+    (!parts.is_empty()).then(|| parts.join(" "))
+}
+
+pub fn age(seconds: u64) -> String {
+    match seconds {
+        ..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let cell = |text: String| {
+        let mut text = inert(&text);
+        if let Some((end, _)) = text.char_indices().nth(MAX_CELL_CHARS) {
+            text.replace_range(end.., "...");
+        }
+        text
+    };
+    let lines =
+        Vec::from_iter(std::iter::once(headings.map(String::from)).chain(rows.map(|row| row.map(cell))));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
+    });
+    let padded = |line: &[String; N]| {
+        let cells: String = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    lines.iter().map(padded).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}é\"😀";
+
+    #[test]
+    fn what_could_drive_a_terminal_is_spelled_out() {
+        assert_eq!(inert(HOSTILE), r#"\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}é"😀"#);
+        let text = crate::output::ascii_json(HOSTILE).unwrap();
+        assert!(text.trim_end().bytes().all(|byte| byte.is_ascii_graphic()));
+        assert_eq!(serde_json::from_str::<String>(&text).unwrap(), HOSTILE);
+    }
+
+    #[test]
+    fn columns_line_up_and_a_long_cell_is_cut() {
+        let rows = [["é\t".to_owned(), "x".repeat(MAX_CELL_CHARS + 1)]];
+        assert_eq!(
+            table(["A", "B"], rows.into_iter()),
+            format!("A    B\né\\t  {}...\n", "x".repeat(MAX_CELL_CHARS))
+        );
+    }
+}
