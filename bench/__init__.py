@@ -1,0 +1,1 @@
+"""Measures qfaas against its performance targets. `make bench` runs it."""
