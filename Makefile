@@ -45,7 +45,7 @@ test: ## Run the Rust tests, then the black-box tests on the debug binaries
 	@test -x "$(TARGET_DIR)/debug/qfaas" || echo "The first build takes up to 15 minutes on 2 cores."
 	cargo test --workspace --locked
 	cargo build --workspace --locked
-	QFAAS_BIN_DIR="$(TARGET_DIR)/debug" $(VENV)/pytest
+	QFAAS_BIN_DIR="$(TARGET_DIR)/debug" $(VENV)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: images test-kubernetes
 

@@ -192,7 +192,7 @@ def test_a_platform_error_brings_its_cause(handler: StandIn, stream: bool) -> No
         CHUNKED + b"1;x=y\r\na\r\n2\r\nbc\r\n0\r\nX-Sum: 1\r\n\r\n",
         b"HTTP/1.1 200 OK\r\n\r\nabc",
         b"HTTP/1.0 200\nContent-Length: 3, 3\n\nabc",
-        reply(gzip.compress(b"a") + gzip.compress(b"bc"), "Content-Encoding: gzip"),
+        reply(gzip.compress(b"a", mtime=0) + gzip.compress(b"bc", mtime=0), "Content-Encoding: gzip"),
     ],
 )
 def test_every_framing_gives_the_same_body(handler: StandIn, answer: bytes) -> None:
@@ -213,7 +213,10 @@ def test_every_framing_gives_the_same_body(handler: StandIn, answer: bytes) -> N
         (CHUNKED + b"1\r\na\r\n", exceptions.ChunkedEncodingError),
         (reply(b"abc")[:-1], exceptions.ChunkedEncodingError),
         pytest.param(reply(bytes(3_000_000))[:-1], exceptions.ChunkedEncodingError, id="long-body"),
-        (reply(gzip.compress(b"abc")[:-4], "Content-Encoding: gzip"), exceptions.ContentDecodingError),
+        (
+            reply(gzip.compress(b"abc", mtime=0)[:-4], "Content-Encoding: gzip"),
+            exceptions.ContentDecodingError,
+        ),
     ],
 )
 def test_a_cut_answer_is_an_error_and_never_a_second_call(
