@@ -27,18 +27,20 @@ install: build ## Put both in PREFIX/bin (~/.local, or /usr/local for root)
 	install "$(TARGET_DIR)/release/qfaas" "$(TARGET_DIR)/release/qfaas-handler" "$(DESTDIR)$(PREFIX)/bin"
 	@[[ ":$$PATH:" == *":$(PREFIX)/bin:"* ]] || echo "Add $(PREFIX)/bin to your PATH."
 
-DIST := $(TARGET_DIR)/dist
-RELEASE = qfaas-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -sm | tr 'A-Z ' 'a-z-')
-
 dist: export QFAAS_COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null)
-dist: build ## Put the release archive, the wheel and the npm package in target/dist
+dist: $(if $(QFAAS_BIN_DIR),,build) ## Put the release archive, the wheel and the npm package in target/dist
 	@scripts/setup.sh dist
-	rm -rf "$(DIST)" && mkdir -p "$(DIST)/$(RELEASE)"
-	cp "$(TARGET_DIR)/release/qfaas" "$(TARGET_DIR)/release/qfaas-handler" LICENSE README.md "$(DIST)/$(RELEASE)"
-	cd "$(DIST)" && tar -czf "$(RELEASE).tar.gz" "$(RELEASE)" && rm -r "$(RELEASE)"
-	$(VENV)/pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir "$(DIST)" ./chainlib-python
-	cd chainlib-node && npm pack --loglevel warn --pack-destination "$(DIST)"
-	cd "$(DIST)" && $$(command -v sha256sum || echo shasum -a 256) qfaas* | tee SHA256SUMS
+	$(VENV)/python scripts/dist.py --binaries "$(BINARIES)" --target "$(TARGET_DIR)"
+
+.PHONY: test-release data-folder
+
+test-release: dist ## Have each of those, and installs from git by pip, npm and cargo, run a chain
+	QFAAS_DIST_DIR="$(TARGET_DIR)/dist" $(VENV)/pytest tests/test_release.py tests/cargo_install.py
+
+data-folder: ## Write this version's data folder, which later versions must open, to tests/data_folders
+	@scripts/setup.sh dist
+	$(if $(QFAAS_BIN_DIR),,cargo build --workspace --locked)
+	QFAAS_BIN_DIR="$(or $(QFAAS_BIN_DIR),$(TARGET_DIR)/debug)" $(VENV)/python tests/write_data_folder.py
 
 test: ## Run the Rust tests, then the black-box tests on the debug binaries
 	@scripts/setup.sh test

@@ -93,7 +93,7 @@ def stripped(program: Path) -> bytes:
         return copy.read_bytes()
 
 
-def static_handler(binaries: Path) -> bytes:
+def static_handler(binaries: Path) -> Path:
     """It runs inside other people's images, which may have another C library or none."""
     handler = binaries / "qfaas-handler-static"
     if not handler.exists():
@@ -103,7 +103,7 @@ def static_handler(binaries: Path) -> bytes:
             f"{handler} is not static. Install the static C and C++ libraries (on Fedora, glibc-static and "
             "libstdc++-static), run `cargo clean --release -p qfaas-handler`, and try again."
         )
-    return stripped(handler)
+    return handler
 
 
 def system_files(program: Path) -> dict[str, bytes]:
@@ -138,7 +138,7 @@ def chain_libraries() -> dict[str, bytes]:
 
 
 def images(binaries: Path) -> list[Image]:
-    qfaas, handler = stripped(binaries / "qfaas"), static_handler(binaries)
+    qfaas, handler = stripped(binaries / "qfaas"), stripped(static_handler(binaries))
     licence = {"usr/share/doc/qfaas/LICENSE": (ROOT / "LICENSE").read_bytes()}
     labels = {
         "org.opencontainers.image.licenses": "Apache-2.0",

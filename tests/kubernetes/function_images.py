@@ -18,7 +18,7 @@ from components import PAUSE
 from harness import BIN_DIR, ROOT, need
 from image_builder import File, Folder, Image, Layer, Symlink, layer, program
 from image_registry import Registry
-from scripts.images import static_handler
+from scripts.images import static_handler, stripped
 
 TEMPLATES = Path(__file__).with_name("templates")
 FLASK = ("flask", "werkzeug", "jinja2", "markupsafe", "itsdangerous", "click", "blinker")
@@ -108,7 +108,7 @@ class Images:
 
     @cached_property
     def _handler(self) -> Layer:
-        return layer({"usr/bin/fwatchdog": File(static_handler(BIN_DIR), 0o755)}, "none")
+        return layer({"usr/bin/fwatchdog": File(stripped(static_handler(BIN_DIR)), 0o755)}, "none")
 
     @cached_property
     def _python(self) -> Layer:
