@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import pytest
 
 from harness import DEADLINE, Up, eventually, need, write_files
-from split_rig import Site, Wiretap, refusal, series
+from split_rig import Site, Wiretap, read_until, refusal, series
 from stock_provider import StockProvider
 from up_fixtures import FILES, held_call, in_api, in_stack, steady_calls, wait_no_workers
 
@@ -128,7 +128,7 @@ def test_keys_are_given_only_inside_tls_and_for_the_password(pair: Pair) -> None
     for process in (pair.provider, pair.gateway):
         assert process.api("POST", "/qfaas/v1/watch", json={**hello, "hosts": []}).status_code == 404
 
-    def watch(hosts: list[str], login: tuple[str, str]) -> bytes:
+    def watch(hosts: list[str], login: tuple[str, str], version: str = "v1") -> bytes:
         body = json.dumps({**hello, "hosts": hosts})
         token = base64.b64encode(":".join(login).encode()).decode()
         fields = (
@@ -139,12 +139,17 @@ def test_keys_are_given_only_inside_tls_and_for_the_password(pair: Pair) -> None
         with context.wrap_socket(socket.socket(), server_hostname="provider.qfaas.internal") as connection:
             connection.settimeout(DEADLINE)
             connection.connect((host, int(port)))
-            connection.sendall(f"POST /qfaas/v1/watch HTTP/1.1\r\nHost: x\r\n{fields}\r\n\r\n{body}".encode())
-            return connection.recv(12)
+            request = f"POST /qfaas/{version}/watch HTTP/1.1\r\nHost: x\r\n{fields}\r\n\r\n{body}"
+            connection.sendall(request.encode())
+            return connection.recv(12) if version == "v1" else read_until(connection, b"run one release")
 
     assert watch([], ("admin", "wrong")) == b"HTTP/1.1 401"
     assert watch(["Provider.qfaas.internal"], pair.provider.auth) == b"HTTP/1.1 409"
     assert watch([], pair.provider.auth) == b"HTTP/1.1 200"
+    of_a_later_gateway = watch([], pair.provider.auth, "v2")
+    assert all(
+        part in of_a_later_gateway for part in (b" 409 ", b"for /qfaas/v2/watch", b"has /qfaas/v1/watch")
+    )
 
 
 def test_calls_flow_while_the_provider_is_unreachable_and_the_watch_catches_up(pair: Pair) -> None:

@@ -1,5 +1,6 @@
 //! What a provider and a handler tell each other: one JSON object a line, on a socket that the
 //! handler inherits and function code never sees. When the socket closes, the provider is gone.
+//! Each line names its [version](crate::protocol).
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -27,6 +28,9 @@ pub enum ToHandler {
         address: SocketAddr,
     },
     Ping,
+    /// Of a later release. It is ignored.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -78,4 +82,7 @@ pub enum FromHandler {
     Failed {
         reason: String,
     },
+    /// Of a later release. It is ignored.
+    #[serde(other)]
+    Unknown,
 }

@@ -19,6 +19,7 @@ pub mod openfaas;
 pub mod pod;
 pub mod policy;
 pub mod probes;
+pub mod protocol;
 pub mod provider;
 mod quantity;
 pub mod sandbox;

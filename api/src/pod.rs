@@ -49,12 +49,11 @@ pub const BEACON_PATH: &str = "/qfaas/v1/beacon";
 /// On that answer: the gateway's own address, which no load balancer shares out.
 pub const BEACON_HEADER: &str = "x-qfaas-gateway";
 
-pub const KEYS_FORMAT: u32 = 1;
-
 /// What all the pods of one revision get.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PodKeys {
-    pub format: u32,
+    /// Its [version](crate::protocol).
+    pub protocol: u32,
     /// Without a ticket key.
     pub credentials: Credentials,
     pub expires: SystemTime,

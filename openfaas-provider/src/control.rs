@@ -3,6 +3,7 @@
 use std::io;
 
 use qfaas_api::control::{FromHandler, ToHandler};
+use qfaas_api::protocol::{self, Unreadable};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
@@ -20,16 +21,14 @@ impl Control {
 
     /// Never waits long: at most two messages are unanswered, and they fit the socket's buffer.
     pub async fn send(&mut self, message: &ToHandler) -> io::Result<()> {
-        let mut line = serde_json::to_vec(message)?;
-        line.push(b'\n');
-        self.socket.write_all(&line).await
+        self.socket.write_all(&protocol::write(message)?).await
     }
 
     /// `None` once the handler has gone. Dropping the future loses nothing.
-    pub async fn receive(&mut self) -> Option<serde_json::Result<FromHandler>> {
+    pub async fn receive(&mut self) -> Option<Result<FromHandler, Unreadable>> {
         let room = MAX_MESSAGE_BYTES.saturating_sub(self.partial.len()) as u64;
         (&mut self.socket).take(room).read_until(b'\n', &mut self.partial).await.ok()?;
         let line = std::mem::take(&mut self.partial);
-        (!line.is_empty()).then(|| serde_json::from_slice(&line))
+        (!line.is_empty()).then(|| protocol::read(&line))
     }
 }

@@ -16,6 +16,7 @@ use qfaas_api::credentials::{Credentials, Identity, TicketGrant};
 use qfaas_api::function::FunctionId;
 use qfaas_api::link::LinkSettings;
 use qfaas_api::policy::Policy;
+use qfaas_api::protocol::Unreadable;
 use qfaas_api::provider::Replica;
 use qfaas_api::settings::{START_TIMEOUT_LABEL, Settings};
 use tokio::sync::mpsc::UnboundedSender;
@@ -227,6 +228,7 @@ impl Worker {
                         }
                         Some(Ok(FromHandler::Renewed)) => ticket = next_ticket.take().unwrap_or(ticket),
                         Some(Ok(FromHandler::Listening { .. })) => {}
+                        Some(Ok(FromHandler::Unknown)) => continue,
                         Some(Err(error)) => return Err(misunderstood(&error)),
                     }
                     if let Some(address) = self.address.get() {
@@ -313,8 +315,8 @@ impl Worker {
     }
 }
 
-fn misunderstood(error: &serde_json::Error) -> String {
-    format!("the handler's message is unreadable ({error}): install qfaas and qfaas-handler of one version")
+fn misunderstood(error: &Unreadable) -> String {
+    format!("the handler is not understood: {error}")
 }
 
 fn never_ready(Settings { start_timeout, probes, .. }: &Settings) -> String {

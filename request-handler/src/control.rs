@@ -5,12 +5,14 @@ use std::os::fd::{FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream as InheritedSocket;
 
 use qfaas_api::control::{CONTROL_FD_FLAG, FromHandler, ToHandler};
+use qfaas_api::protocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use crate::failure::{Failure, while_trying};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
+const UNDERSTAND: &str = "understand its provider";
 
 /// Takes over the descriptor, and keeps it from every process that the handler starts.
 pub fn inherit(descriptor: RawFd) -> Result<InheritedSocket, Failure> {
@@ -60,11 +62,12 @@ impl Control {
         let Some(socket) = &mut self.socket else { return std::future::pending().await };
         loop {
             if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                let message = serde_json::from_slice(&self.unread[..end]);
+                let message = protocol::read(&self.unread[..end]);
                 self.unread.drain(..=end);
-                // The parser's own message may quote the input, which holds keys.
-                return message
-                    .map_err(|error| misunderstood(&format!("bad JSON at byte {}", error.column())));
+                match message.map_err(while_trying(UNDERSTAND))? {
+                    ToHandler::Unknown => continue,
+                    known => return Ok(known),
+                }
             }
             if self.unread.len() > MAX_MESSAGE_BYTES {
                 return Err(misunderstood(&format!("a message passes {MAX_MESSAGE_BYTES} bytes")));
@@ -77,12 +80,11 @@ impl Control {
 
     pub async fn send(&mut self, message: &FromHandler) -> Result<(), Failure> {
         let Some(socket) = &mut self.socket else { return Ok(()) };
-        let mut line = serde_json::to_vec(message).map_err(while_trying("write to its provider"))?;
-        line.push(b'\n');
+        let line = protocol::write(message).map_err(while_trying("write to its provider"))?;
         socket.write_all(&line).await.map_err(|_| Failure::ProviderGone)
     }
 }
 
 pub fn misunderstood(what: &str) -> Failure {
-    while_trying("understand its provider")(format!("{what}; install qfaas and qfaas-handler of one version"))
+    while_trying(UNDERSTAND)(format!("{what}; install qfaas and qfaas-handler of one version"))
 }

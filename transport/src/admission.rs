@@ -15,7 +15,7 @@ use crate::attested::{AttestedCaller, Callers, Desk, GuestCaller, Visit};
 use crate::identity::Holder;
 use crate::replay::{ATTEMPT, Attempt, Guard, Refusal, Sending};
 use crate::stats::{ACCEPTED, Count, report};
-use crate::{Body, Keyring, MAX_HEADER_BYTES, headers, platform_error};
+use crate::{Body, Keyring, MAX_HEADER_BYTES, headers, platform_error, version};
 
 /// Answers calls. Its future, or the response's body, is dropped when the caller leaves.
 pub trait Service: 'static {
@@ -86,6 +86,9 @@ impl<S: Service> Admission<S> {
         mut request: Request<Body>,
         caller: Option<&Caller>,
     ) -> Result<Response<Body>, Refusal> {
+        if !version::is_spoken(request.headers_mut()) {
+            return Err(Refusal::Version);
+        }
         let mut identity = caller.map(|caller| Rc::clone(&caller.identity));
         // The guard comes first: only an attempt that it has marked as seen may be rejected, because
         // the caller takes that as leave to run the call elsewhere.

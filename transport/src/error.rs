@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderName, HeaderValue, Response, StatusCode};
+use qfaas_api::protocol::Mismatch;
 
 use crate::{Body, MAX_HEADER_BYTES, headers};
 
@@ -15,6 +16,9 @@ pub enum CallError {
     /// Nothing of the call was sent.
     #[error("{0}. The call did not run")]
     Unreachable(String),
+    /// The peer has no version of the protocol in common with this end.
+    #[error("{0}. The call did not run")]
+    Incompatible(Mismatch),
     /// The call was sent, and its answer never came.
     #[error("{0}. The call may have run")]
     Interrupted(String),
@@ -39,6 +43,9 @@ impl CallError {
                 "unreachable",
                 "Check that it runs and can be reached, then try again.",
             ),
+            Self::Incompatible(_) => {
+                (StatusCode::BAD_GATEWAY, "protocol-version", "`qfaas-handler --version` shows a handler's.")
+            }
             Self::Interrupted(_) => (
                 StatusCode::BAD_GATEWAY,
                 "may-have-run",

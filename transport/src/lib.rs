@@ -25,6 +25,7 @@ pub mod socket;
 pub mod stats;
 mod tls;
 pub mod upgrade;
+mod version;
 
 pub use admission::{Acceptor, Rejected, Service};
 pub use alarm::Alarm;

@@ -64,7 +64,9 @@ impl Progress {
         let (_, since) = self.failed.last()?;
         let have_all_failed =
             !state.replicas.is_empty() && state.replicas.iter().all(|it| self.has_failed(it));
-        let is_over = have_all_failed && now.duration_since(*since) >= REPLACEMENT_WAIT;
+        // A replacement would have the same handler.
+        let is_hopeless = matches!(self.error, Some(CallError::Incompatible(_)));
+        let is_over = have_all_failed && (is_hopeless || now.duration_since(*since) >= REPLACEMENT_WAIT);
         self.error.take_if(|_| is_over)
     }
 

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use qfaas_api::credentials::Identity;
 use qfaas_api::function::{FunctionId, Namespace};
 use qfaas_api::openfaas::FunctionSpec;
-use qfaas_api::pod::{KEYS_FORMAT, PodKeys};
+use qfaas_api::pod::PodKeys;
 use qfaas_api::provider::ProviderError::{self, Invalid};
 use qfaas_attestation::initdata::ImageConfig;
 use qfaas_provider::http::Outcome;
@@ -106,7 +106,7 @@ impl Kubernetes {
         })?;
         credentials.ticket_key = None;
         let keys = PodKeys {
-            format: KEYS_FORMAT,
+            protocol: qfaas_api::protocol::CURRENT,
             credentials,
             expires: grant.expires,
             ticket_secret: earlier.map_or(grant.key, |keys| keys.ticket_secret.clone()),

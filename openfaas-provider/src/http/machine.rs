@@ -87,5 +87,6 @@ async fn version_of(handler: &Path) -> Result<String, String> {
     let output = output.map_err(|error| error.to_string())?;
     let text = String::from_utf8_lossy(&output.stdout);
     let version = text.trim().strip_prefix("qfaas-handler ").filter(|_| output.status.success());
+    let version = version.and_then(|words| words.split_whitespace().next());
     version.map(str::to_owned).ok_or_else(|| format!("--version names no qfaas-handler ({})", output.status))
 }

@@ -17,7 +17,7 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use futures_util::stream;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use qfaas_api::credentials::Credentials;
 use qfaas_api::function::FunctionId;
 use qfaas_api::link::LinkSettings;
@@ -60,6 +60,7 @@ pub fn routes(api: Router, config: Config) -> Router {
     let desk = Arc::new(Desk { config, feed, gateways });
     let own = Router::new()
         .route(WATCH_PATH, post(watch))
+        .route("/qfaas/{version}/watch", post(other_version))
         .route(WAKE_PATH, post(wake))
         .route(PROVISION_PATH, post(guests::provision))
         .route(ATTESTED_PATH, post(guests::attested))
@@ -74,6 +75,16 @@ async fn tell_position(State(desk): State<Arc<Desk>>, mut response: Response) ->
         response.headers_mut().insert(POSITION_HEADER, position);
     }
     response
+}
+
+/// A gateway shows the text of this refusal.
+async fn other_version(uri: Uri) -> (StatusCode, String) {
+    let (asked, release) = (uri.path(), env!("CARGO_PKG_VERSION"));
+    let text = format!(
+        "the gateway asks for {asked}, and this provider, of qfaas {release}, has {WATCH_PATH}: run one \
+         release of both"
+    );
+    (StatusCode::CONFLICT, text)
 }
 
 async fn wake(State(desk): State<Arc<Desk>>, Json(id): Json<FunctionId>) -> Response {

@@ -88,7 +88,7 @@ impl Worker {
                     Some(Ok(FromHandler::Ready { address })) => self.admit(address),
                     Some(Ok(FromHandler::Unready)) => self.withdraw(Change::Down),
                     Some(Ok(FromHandler::Stopping { fault })) => self.let_go(fault),
-                    Some(Ok(FromHandler::Renewed | FromHandler::Pong)) => {}
+                    Some(Ok(FromHandler::Renewed | FromHandler::Pong | FromHandler::Unknown)) => {}
                     Some(Err(error)) => return Err(misunderstood(&error)),
                 },
                 Ok(()) = standings.changed() => {

@@ -7,7 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use qfaas_api::pod::{KEYS_FILE, KEYS_FORMAT, PodKeys};
+use qfaas_api::pod::{KEYS_FILE, PodKeys};
+use qfaas_api::protocol;
 use qfaas_transport::{Keyring, pod_ticket_key};
 
 use crate::gateway_link::GatewayLink;
@@ -29,11 +30,8 @@ impl Mount {
     }
 
     pub fn read(&self) -> Result<PodKeys, Box<dyn Error>> {
-        let keys = serde_json::from_slice::<PodKeys>(&fs::read(&self.file)?).ok();
-        // The parser's own message may quote the input.
-        let mut keys = keys
-            .filter(|keys| keys.format == KEYS_FORMAT)
-            .ok_or("they are of another version of qfaas: deploy the function again")?;
+        let mut keys: PodKeys = protocol::read(&fs::read(&self.file)?)
+            .map_err(|error| format!("the gateway that wrote them is not understood: {error}"))?;
         keys.credentials.ticket_key =
             self.uid.as_ref().map(|uid| pod_ticket_key(&keys.ticket_secret, uid)).transpose()?;
         Ok(keys)
@@ -78,7 +76,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let credentials = Authority::generate().unwrap().credentials(&Identity::Gateway, Duration::MAX);
         let keys = PodKeys {
-            format: KEYS_FORMAT,
+            protocol: protocol::CURRENT,
             credentials: credentials.unwrap(),
             expires: SystemTime::now(),
             ticket_secret: random_key(),

@@ -162,6 +162,7 @@ impl Events<'_> {
                 Ok(())
             }
             ToHandler::Ping => self.control.send(&FromHandler::Pong).await,
+            ToHandler::Unknown => Ok(()),
             ToHandler::Start(_) | ToHandler::StartGuest(_) => {
                 Err(misunderstood("it was told to start twice"))
             }

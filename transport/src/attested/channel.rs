@@ -17,7 +17,7 @@ use super::TICKETS;
 use crate::error::with_causes;
 use crate::identity::{Keys, Protocol};
 use crate::quic::{self, Connection, EndpointHandle, Exchange, Sockets};
-use crate::{Body, BoxError, tls};
+use crate::{Body, BoxError, tls, version};
 
 /// As long as a link waits before it tries TLS beside a silent QUIC, and then for QUIC again.
 const TLS_DELAY: Duration = Duration::from_millis(350);
@@ -112,7 +112,9 @@ impl Channel {
     /// The body of a 200.
     pub async fn post(&self, path: &str, body: Bytes) -> Result<Bytes, String> {
         let answered = async {
-            let (head, body) = self.send(path, body.into()).await?.into_parts();
+            let reply = self.send(path, body.into()).await?;
+            version::mismatch(&reply).map_or(Ok(()), Err)?;
+            let (head, body) = reply.into_parts();
             Ok::<_, BoxError>((head.status, Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes()))
         };
         let (status, body) = answered.await.map_err(|error| with_causes(&*error))?;

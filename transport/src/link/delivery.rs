@@ -57,9 +57,9 @@ impl<'a> Delivery<'a> {
                 Err(cause) => Err(Failure::NotSent { cause: cause.clone(), passing: false }),
             };
             let failure = match outcome {
-                Ok(reply) => match Refusal::of(&reply.response) {
+                Ok(reply) => match Failure::of(&reply.response) {
                     None => return Ok(reply),
-                    Some(refusal) => Failure::Refused(refusal),
+                    Some(refused) => refused,
                 },
                 Err(failure) => failure,
             };

@@ -146,8 +146,9 @@ async fn await_ticket(filled: impl Future<Output = ()>) -> Result<(), CallError>
 async fn send_plain(pool: &Http1Pool, call: &Call) -> Result<Reply, CallError> {
     let body = call.body().ok_or_else(|| CallError::Unreachable("the body can't be sent again".into()))?;
     let response = pool.send(Request::from_parts(call.head.clone(), body)).await?;
-    match Refusal::of(&response) {
-        Some(Refusal::Rejected) => Err(CallError::Rejected),
+    match Failure::of(&response) {
+        Some(Failure::Refused(Refusal::Rejected)) => Err(CallError::Rejected),
+        Some(Failure::Incompatible(mismatch)) => Err(CallError::Incompatible(mismatch)),
         _ => Ok(Reply { response, via: Via::Tcp }),
     }
 }

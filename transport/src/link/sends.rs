@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::CallError;
+use http::Response;
+use qfaas_api::protocol::Mismatch;
+
 use crate::replay::{Refusal, Sending};
+use crate::{CallError, version};
 
 /// No send starts later than this after the call did.
 const RESEND_WINDOW: Duration = Duration::from_secs(5);
@@ -21,8 +24,17 @@ pub(super) enum Failure {
     Lost(String),
     EarlyDataRefused,
     Refused(Refusal),
+    Incompatible(Mismatch),
     /// The peer took it, and broke off.
     Broken(String),
+}
+
+impl Failure {
+    /// `None` if it is an answer.
+    pub fn of<B>(response: &Response<B>) -> Option<Self> {
+        let refusal = Refusal::of(response)?;
+        Some(version::mismatch(response).map_or(Self::Refused(refusal), Self::Incompatible))
+    }
 }
 
 /// What one call has been through.
@@ -31,6 +43,7 @@ pub(super) struct Sends {
     tries: u32,
     /// When the first send that may have been delivered left.
     first_sent: Option<Instant>,
+    departures: u32,
     /// The peer has just said that it has not run the call, and the same connection is used again.
     vouched: bool,
     first_loss: Option<String>,
@@ -38,7 +51,7 @@ pub(super) struct Sends {
 
 impl Sends {
     pub fn new(now: Instant) -> Self {
-        Self { started: now, tries: 0, first_sent: None, vouched: false, first_loss: None }
+        Self { started: now, tries: 0, first_sent: None, departures: 0, vouched: false, first_loss: None }
     }
 
     /// A resend is never early data: only after a handshake can the peer tell how old it is.
@@ -59,6 +72,7 @@ impl Sends {
 
     pub fn sent(&mut self, now: Instant) {
         self.first_sent.get_or_insert(now);
+        self.departures += 1;
     }
 
     /// `Ok` means: send it again.
@@ -74,8 +88,13 @@ impl Sends {
             Failure::Refused(Refusal::Restarted) => {
                 return Err(CallError::Interrupted("it restarted while the call was on its way".into()));
             }
-            Failure::Refused(Refusal::Unmarked) => {
-                ("it speaks another version of the link protocol".into(), false)
+            // No guard has seen it, so the refusal speaks for this send alone.
+            Failure::Incompatible(mismatch) if self.departures == 1 => {
+                return Err(CallError::Incompatible(mismatch));
+            }
+            Failure::Incompatible(mismatch) => (mismatch.to_string(), false),
+            Failure::Refused(Refusal::Unmarked | Refusal::Version) => {
+                ("it does not understand the call: run one release of qfaas and qfaas-handler".into(), false)
             }
             Failure::Refused(Refusal::Expired) => {
                 ("it says that our certificate has expired: check both clocks".into(), true)

@@ -82,11 +82,20 @@ pub(crate) enum Refusal {
     Expired,
     /// It carries no readable attempt id.
     Unmarked,
+    /// It is in a version of the protocol that the receiver lacks.
+    Version,
 }
 
 impl Refusal {
-    const ALL: [Self; 6] =
-        [Self::Rejected, Self::TooEarly, Self::Repeated, Self::Restarted, Self::Expired, Self::Unmarked];
+    const ALL: [Self; 7] = [
+        Self::Rejected,
+        Self::TooEarly,
+        Self::Repeated,
+        Self::Restarted,
+        Self::Expired,
+        Self::Unmarked,
+        Self::Version,
+    ];
 
     fn as_str(self) -> &'static str {
         match self {
@@ -96,6 +105,7 @@ impl Refusal {
             Self::Restarted => "restarted",
             Self::Expired => "expired",
             Self::Unmarked => "unmarked",
+            Self::Version => "version",
         }
     }
 
@@ -103,6 +113,9 @@ impl Refusal {
         let mut response = Response::new(Body::empty());
         *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
         response.headers_mut().insert(REFUSED, HeaderValue::from_static(self.as_str()));
+        if self == Self::Version {
+            crate::version::name_spoken(response.headers_mut());
+        }
         response
     }
 
