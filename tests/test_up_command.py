@@ -193,13 +193,15 @@ def test_it_serves_whatever_becomes_of_its_output(tmp_path: Path, reader: str) -
 def test_hundreds_of_workers_run_under_a_low_descriptor_limit(launch: Launcher) -> None:
     stack: dict[str, Any] = {f"f{n}": {"fprocess": f"echo {n}"} for n in range(120)}
     stack["many"] = {"fprocess": "cat", "labels": {"com.openfaas.scale.min": 100}}
+    stack["limit"] = {"fprocess": "sh -c 'ulimit -n'"}
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
         up = launch(stack)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert sum(status.get("availableReplicas", 0) for status in up.functions().values()) == 220
+    assert sum(status.get("availableReplicas", 0) for status in up.functions().values()) == 221
+    assert int(up.call("limit").text) == min(limits[1], 65_536)
     assert [up.call(f"f{n}").text for n in range(120)] == [f"{n}\n" for n in range(120)]
     assert up.stop() == 0
     wait_no_workers(up)

@@ -156,6 +156,7 @@ fn healthcheck() -> ExitCode {
 
 fn serve(control: Option<RawFd>, in_pod: bool) -> ExitCode {
     log::install();
+    process::set_descriptor_limit(control.is_some());
 
     // Taken before the runtime opens descriptors, one of which a wrong number could name.
     let socket = control.map(control::inherit);

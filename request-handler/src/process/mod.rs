@@ -1,5 +1,6 @@
 //! The function's processes. Each is the leader of a group that ends with it, and with the handler.
 
+mod descriptors;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod os;
@@ -15,12 +16,11 @@ use std::time::Duration;
 
 use qfaas_api::container::{DOOR_VARIABLE, FRONT_VARIABLE};
 use rustix::fs::Access;
-use rustix::process::{
-    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getrlimit, kill_process,
-    setrlimit, waitid,
-};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, waitid};
 use tokio::time::{Instant, sleep};
 
+pub use self::descriptors::set_descriptor_limit;
+pub use self::os::take_charge;
 use self::reaper::Watched;
 pub use self::reaper::{Exit, Reaper};
 use crate::failure::{Failure, while_trying};
@@ -28,20 +28,6 @@ use crate::settings::{CommandLine, LogSettings, UPSTREAM_VARIABLE};
 
 /// Only a process that is stuck in the kernel outlasts SIGKILL for this long.
 const KILL_WAIT: Duration = Duration::from_secs(2);
-
-/// A streaming call takes five descriptors, so the usual limit of 1024 would stop at 200 calls.
-const WANTED_DESCRIPTORS: u64 = 65_536;
-
-/// Prepares this process to hold keys and to look after a function.
-pub fn take_charge() -> io::Result<()> {
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.map_or(WANTED_DESCRIPTORS, |maximum| maximum.min(WANTED_DESCRIPTORS));
-    if limit.current.is_some_and(|current| current < wanted) {
-        // A system that refuses leaves the handler working, with fewer calls at once.
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
-    }
-    os::take_charge()
-}
 
 /// Another user than the handler's, for the function.
 #[derive(Clone, Copy, Debug)]
