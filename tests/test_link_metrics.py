@@ -59,6 +59,22 @@ def test_new_quic_connections_are_counted_with_what_they_save(launch: Launcher) 
 
 
 @pytest.mark.parametrize("transport", ["quic", "tls"])
+def test_a_ticket_lasts_as_long_as_its_worker(launch: Launcher, transport: str) -> None:
+    def wait_tickets(count: int) -> None:
+        eventually(lambda: total(up, "qfaas_session_tickets") == count, f"{count} tickets")
+
+    up = launch({"mirror": mirror()}, env={"QFAAS_TRANSPORT": transport})
+    wait_tickets(1)
+    assert up.deploy("cat", envProcess="cat", labels={"com.openfaas.scale.min": "2"}).ok
+    wait_tickets(3)
+    assert up.call("cat").ok and up.call("mirror").ok
+    assert up.delete("cat").ok
+    wait_tickets(1)
+    assert up.api("POST", "/system/scale-function/mirror", json={"replicas": 0}).ok
+    wait_tickets(0)
+
+
+@pytest.mark.parametrize("transport", ["quic", "tls"])
 def test_warm_calls_and_tls_save_nothing(launch: Launcher, transport: str) -> None:
     up = launch({"mirror": mirror()}, env={"QFAAS_TRANSPORT": transport, "QFAAS_THREADS": "1"})
     assert all(up.call("mirror").ok for _ in range(5))

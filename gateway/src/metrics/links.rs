@@ -3,7 +3,7 @@
 
 use prometheus::proto::{Bucket, Histogram, LabelPair, Metric, MetricFamily, MetricType};
 use prometheus::{CounterVec, IntGauge, Opts, Registry};
-use qfaas_transport::stats::{ACCEPTED, Count, DIALLED, LinkStats, ROUND_TRIP_BOUNDS};
+use qfaas_transport::stats::{ACCEPTED, Count, DIALLED, LinkStats, ROUND_TRIP_BOUNDS, tickets_held};
 
 use super::added;
 
@@ -60,6 +60,8 @@ pub(super) fn gather() -> prometheus::Result<Vec<MetricFamily>> {
     }
     let help = "Links to workers that use TLS now, because UDP fails.";
     added(&registry, IntGauge::new("qfaas_links_on_fallback", help)?)?.set(DIALLED.on_fallback() as i64);
+    let help = "Session tickets that the gateway holds for its workers.";
+    added(&registry, IntGauge::new("qfaas_session_tickets", help)?)?.set(tickets_held() as i64);
 
     let mut round_trips = MetricFamily::default();
     round_trips.set_name("qfaas_quic_round_trip_seconds".to_owned());

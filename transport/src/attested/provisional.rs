@@ -147,7 +147,7 @@ impl Challenged {
         if tickets.is_empty() {
             return Err(Undecided("it gave no session ticket".to_owned()));
         }
-        let tickets = tickets.into_iter().map(|session| Ticket { session, expires: own_expiry }).collect();
+        let tickets = tickets.into_iter().map(|session| Ticket::new(session, own_expiry)).collect();
         let certified = own_expiry.duration_since(SystemTime::now()).unwrap_or_default();
         let expires = self.asked + lifetime.min(certified);
         if expires <= Instant::now() {

@@ -46,11 +46,12 @@ async fn try_to_resume(
     // First, so that a dead guest is noticed without a wait for tickets.
     let tcp = tls::connect(address).await?;
     let mut loan = record.lend(Protocol::Tls).await?.ok_or("there is no ticket for it")?;
-    let (pass, Ticket { session, expires }) = (loan.pass.clone(), loan.spend().ok_or("the ticket is spent")?);
+    let (pass, Ticket { session, expires, .. }) =
+        (loan.pass.clone(), loan.spend().ok_or("the ticket is spent")?);
     let loan = Mutex::new(Some(loan));
     let sink = move |_: &SslRef, session: SslSession| {
         if let Some(loan) = loan.lock().take() {
-            loan.repay(session.to_der().ok().map(|session| Ticket { session: session.into(), expires }));
+            loan.repay(session.to_der().ok().map(|session| Ticket::new(session.into(), expires)));
         }
     };
     let mut ssl = tls::new_client(context, Box::new(sink))?;

@@ -175,7 +175,7 @@ mod tests {
     const MINUTE: Duration = Duration::from_secs(60);
 
     fn ticket(number: usize) -> Session {
-        Ticket { session: [number as u8].into(), expires: SystemTime::now() + 60 * MINUTE }
+        Ticket::new([number as u8].into(), SystemTime::now() + 60 * MINUTE)
     }
 
     fn live(now: Instant) -> Standing {

@@ -136,7 +136,7 @@ impl QuicLine {
     }
 
     fn new_ticket(&self) -> Option<Ticket<Arc<[u8]>>> {
-        Some(Ticket { session: self.connection.ticket()?.into(), expires: self.expires()? })
+        Some(Ticket::new(self.connection.ticket()?.into(), self.expires()?))
     }
 
     fn expires(&self) -> Option<SystemTime> {

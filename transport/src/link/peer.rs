@@ -11,6 +11,7 @@ use qfaas_api::link::{LinkSettings, Transport};
 use tokio::sync::Notify;
 
 use crate::identity::{Protocol, TicketKey};
+use crate::stats::HeldTicket;
 use crate::{CredentialsError, Keyring, Record, quic, tls};
 
 /// A call that starts any later could arrive after the expiry.
@@ -69,11 +70,11 @@ impl Peer {
         match settings.transport {
             Transport::Quic => {
                 let session = quic::mint(&keys, settings.post_quantum, &grant.key)?.into();
-                self.quic_ticket.set(Some(Ticket { session, expires }));
+                self.quic_ticket.set(Some(Ticket::new(session, expires)));
             }
             Transport::Tls => {
                 let session = tls::mint(&keys, settings.post_quantum, &grant.key)?;
-                self.tls_ticket.set(Some(Ticket { session, expires }));
+                self.tls_ticket.set(Some(Ticket::new(session, expires)));
             }
             Transport::Tcp => {}
         }
@@ -97,6 +98,13 @@ pub(crate) struct Ticket<T> {
     pub session: T,
     /// When the first of the two certificates behind it expires. Resuming checks neither.
     pub expires: SystemTime,
+    _counted: HeldTicket,
+}
+
+impl<T> Ticket<T> {
+    pub fn new(session: T, expires: SystemTime) -> Self {
+        Self { session, expires, _counted: HeldTicket::new() }
+    }
 }
 
 pub(crate) fn is_current(expires: SystemTime) -> bool {

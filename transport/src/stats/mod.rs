@@ -158,3 +158,32 @@ impl Drop for OnFallback {
         DIALLED.on_fallback.fetch_sub(1, Relaxed);
     }
 }
+
+static TICKETS: AtomicU64 = AtomicU64::new(0);
+
+/// The session tickets in this process's memory, wherever they are kept.
+pub fn tickets_held() -> u64 {
+    TICKETS.load(Relaxed)
+}
+
+/// Counts its ticket, until both are dropped.
+pub(crate) struct HeldTicket(());
+
+impl HeldTicket {
+    pub fn new() -> Self {
+        TICKETS.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Clone for HeldTicket {
+    fn clone(&self) -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for HeldTicket {
+    fn drop(&mut self) {
+        TICKETS.fetch_sub(1, Relaxed);
+    }
+}

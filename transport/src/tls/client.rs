@@ -95,7 +95,7 @@ impl Line {
         let expiry = move |ssl: &SslRef| Holder::of_peer(ssl).map(|holder| holder.expires.min(own_expiry));
         let keeper = Arc::clone(peer);
         let sink = move |ssl: &SslRef, session| {
-            keeper.tls_ticket.set(expiry(ssl).map(|expires| Ticket { session, expires }));
+            keeper.tls_ticket.set(expiry(ssl).map(|expires| Ticket::new(session, expires)));
         };
         let mut ssl = new_client(&context, Box::new(sink))?;
         expect_peer(&mut ssl, &peer.identity)?;
