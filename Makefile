@@ -109,9 +109,9 @@ compare: $(if $(QFAAS_BIN_DIR),,build) ## Compare QUIC, TLS and TCP, and write t
 	@mkdir -p "$(TARGET_DIR)"
 	"$(BINARIES)/qfaas" loadtest compare --report "$(TARGET_DIR)/compare.html"
 
-bench: $(if $(QFAAS_BIN_DIR),,build) ## Measure every performance target, or those in ONLY=nginx,loss
+bench: $(if $(QFAAS_BIN_DIR),,build) ## Measure each target, or ONLY=nginx,loss; SKIP=soak saves 20 minutes
 	@scripts/setup.sh bench
-	QFAAS_BIN_DIR="$(BINARIES)" $(VENV)/python -m bench --output "$(TARGET_DIR)/bench" --only "$(ONLY)" $(if $(QUICK),--quick)
+	QFAAS_BIN_DIR="$(BINARIES)" $(VENV)/python -m bench --output "$(TARGET_DIR)/bench" --only "$(ONLY)" --skip "$(SKIP)" $(if $(QUICK),--quick)
 
 .PHONY: screenshot
 screenshot: $(if $(QFAAS_BIN_DIR),,build) ## Load the examples for 5 minutes, then take docs/dashboard.png

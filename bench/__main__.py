@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from http.client import HTTPException
 from pathlib import Path
 
 from . import (
@@ -24,12 +25,14 @@ from . import (
     python_library,
     queues,
     runtimes,
+    scale,
     scaling,
+    soak,
     tracing,
     transports,
 )
 from .model import BenchError, Finding, Settings
-from .rig import machine_ticks
+from .processes import machine_ticks
 
 ROOT = Path(__file__).resolve().parent.parent
 STOLEN_TOLERANCE = 0.05
@@ -47,6 +50,7 @@ ROWS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "loss": transports.loss,
     "handler": footprint.handler,
     "gateway": footprint.gateway,
+    "scale": scale.against_small,
     "python-lib": python_library.against_requests,
     "node": node_library.cpu_per_call,
     "runtimes": runtimes.start_and_call,
@@ -59,23 +63,25 @@ ROWS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "attested": attested_calls.against_ordinary,
     "verify": attested_calls.verifying,
     "report": transports.report,
+    "soak": soak.flatness,
 }
 
 
-def chosen_rows(text: str) -> list[str]:
+def named_rows(text: str) -> list[str]:
     """A name also stands for the rows that it begins: `nginx` is `nginx-50` and `nginx-1`."""
-    chosen: list[str] = []
+    named: list[str] = []
     for wanted in text.replace(",", " ").split():
         found = [name for name in ROWS if wanted in (name, name.partition("-")[0])]
         if not found:
             raise argparse.ArgumentTypeError(f"there is no row {wanted!r}: use {', '.join(ROWS)}")
-        chosen += found
-    return [name for name in ROWS if name in chosen or not chosen]
+        named += found
+    return named
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
-    parser.add_argument("--only", type=chosen_rows, default="", help=f"some of: {', '.join(ROWS)}")
+    parser.add_argument("--only", type=named_rows, default="", help=f"some of: {', '.join(ROWS)}")
+    parser.add_argument("--skip", type=named_rows, default="", help="rows to leave out, such as soak")
     parser.add_argument("--quick", action="store_true", help="take a tenth of the samples")
     parser.add_argument("--output", type=Path, default=ROOT / "target" / "bench", help="a folder for results")
     options = parser.parse_args()
@@ -97,13 +103,13 @@ def main() -> int:
     findings: list[tuple[str, Finding]] = []
     failures: dict[str, str] = {}
     stolen: dict[str, float] = {}
-    for row in options.only:
+    for row in (name for name in ROWS if name in (options.only or ROWS) and name not in options.skip):
         before = machine_ticks()
         try:
             for finding in ROWS[row](Settings(qfaas, options.output.resolve(), options.quick)):
                 findings.append((row, finding))
                 print(f"{row:<13}{finding}", flush=True)
-        except (BenchError, OSError, subprocess.SubprocessError) as error:
+        except (BenchError, OSError, subprocess.SubprocessError, HTTPException) as error:
             failures[row] = str(error)
             print(f"{row:<13}FAILED  {error}", flush=True)
         total, taken = (now - then for now, then in zip(machine_ticks(), before))

@@ -5,15 +5,14 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
 import socket
 import statistics
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .model import BenchError, Finding, Settings
-from .rig import PATIENCE_SECONDS, Rig, open_rig, output_of
+from .model import PATIENCE_SECONDS, BenchError, Finding, Settings
+from .rig import Rig, open_rig, output_of
 
 LIMIT = 1.05
 VERIFY_LIMIT_MS = 3
@@ -36,19 +35,14 @@ allow = ["unconfined-function"]
 
 
 def start(rig: Rig, folder: Path, keepalive: str) -> socket.socket:
-    fprocess = shlex.join([str(rig.settings.qfaas), "loadtest", "function"])
     guest = {"QFAAS_ATTESTER": "simulated", "QFAAS_FUNCTION_USER": str(os.geteuid())}
     functions = {
-        "ordinary": {"fprocess": fprocess, "environment": {"mode": "http"}},
-        "attested": {
-            "fprocess": fprocess,
-            "environment": {"mode": "http", **guest},
-            "labels": {"com.qfaas.confidential": "true"},
-        },
+        "ordinary": rig.native(),
+        "attested": rig.native({"com.qfaas.confidential": "true"}, **guest),
     }
     (folder / "policy.toml").write_text(POLICY)
-    address = rig.up(functions, folder, QFAAS_ATTESTATION_POLICY="policy.toml", QFAAS_KEEPALIVE=keepalive)
-    host, port = address.rsplit(":", 1)
+    gateway = rig.up(functions, folder, QFAAS_ATTESTATION_POLICY="policy.toml", QFAAS_KEEPALIVE=keepalive)
+    host, port = gateway.address.rsplit(":", 1)
     return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
 
 

@@ -1,30 +1,16 @@
-"""What a handler and a gateway cost in memory, start-up time and CPU."""
+"""What a handler and a gateway cost in memory and start-up time."""
 
 from __future__ import annotations
 
 import json
 import time
 from collections.abc import Iterator
-from functools import partial
 
 from .model import Finding, Settings
-from .rig import open_rig, output_of, resident_mib
-from .rounds import alternate
+from .processes import resident_mib
+from .rig import open_rig, output_of
 
 SETTLING_SECONDS = 1
-FLAT = 1.25
-"""Loopback figures that differ by less than this are within the noise."""
-
-EVERY_FUNCTION_IN_TURN = """
-local requests, sent = {}, 0
-init = function()
-  for number = 1, %d do requests[number] = wrk.format(nil, "/function/f" .. number) end
-end
-request = function()
-  sent = sent + 1
-  return requests[sent %% #requests + 1]
-end
-"""
 
 
 def idle_memory(what: str, pid: int, limit_mib: int) -> Finding:
@@ -36,7 +22,7 @@ def idle_memory(what: str, pid: int, limit_mib: int) -> Finding:
 
 def handler(settings: Settings) -> Iterator[Finding]:
     with open_rig(settings) as rig:
-        yield idle_memory("Handler, ready and idle", rig.gateway(functions=1).handlers[0], 6)
+        yield idle_memory("Handler, ready and idle", rig.gateway(functions=1).handlers()[0], 6)
         folder, program = rig.new_folder(), settings.qfaas.with_name("qfaas-handler")
         ports = dict.fromkeys(("QFAAS_HANDLER_LISTEN", "QFAAS_HANDLER_METRICS_LISTEN"), "127.0.0.1:0")
         pid = rig.start([program], folder, (folder / ".lock").exists, fprocess="cat", TMPDIR=".", **ports)
@@ -54,21 +40,5 @@ def handler(settings: Settings) -> Iterator[Finding]:
 
 def gateway(settings: Settings) -> Iterator[Finding]:
     with open_rig(settings) as rig:
-        gateways = {10: rig.gateway(functions=10)}
-        yield idle_memory("Gateway and provider (qfaas up), idle with 10 workers", gateways[10].pid, 20)
-        gateways[200] = rig.gateway(functions=200)
-        # One call at a time, to each worker in turn: all stay live, and neither side gains by batching.
-        contenders = {
-            str(count): partial(rig.wrk, it.url, 1, watched=[it.pid], script=EVERY_FUNCTION_IN_TURN % count)
-            for count, it in gateways.items()
-        }
-        loads = alternate(contenders, settings.repeats(4))
-        memory = {count: resident_mib(it.pid) for count, it in gateways.items()}
-    few, many = loads["10"].cpu_us_per_request, loads["200"].cpu_us_per_request
-    measured = (
-        f"{many:.0f} µs against {few:.0f} µs: {many / few:.2f} times;"
-        f" {memory[200]['total']:.1f} MiB resident against {memory[10]['total']:.1f}"
-    )
-    what = "Gateway's CPU per call with 200 live workers, against 10"
-    figures = {"ratio": many / few, "loads": loads, "memory_mib": memory}
-    yield Finding(what, measured, f"flat, within {FLAT} times", many / few <= FLAT, figures)
+        pid = rig.gateway(functions=10).pid
+        yield idle_memory("Gateway and provider (qfaas up), idle with 10 workers", pid, 20)

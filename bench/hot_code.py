@@ -5,7 +5,6 @@ Run `python3 -m bench.hot_code` when idle memory has grown, then build again.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shlex
@@ -47,20 +46,11 @@ def profile(transport: str, keepalive: str) -> Counts:
             f'#!/bin/sh\nexec {shlex.join(traced(handler.name, BINARIES / handler.name))} "$@"\n'
         )
         handler.chmod(0o755)
-        command = shlex.join([qfaas, "loadtest", "function"])
-        stack = {
-            "first": {"fprocess": command, "environment": {"mode": "http", "CHAIN_NEXT": "last"}},
-            "last": {"lang": "python3-http", "handler": "."},
-        }
+        stack = {"first": rig.native(CHAIN_NEXT="last"), "last": {"lang": "python3-http", "handler": "."}}
         (folder / "handler.py").write_text("def handle(event, context):\n    return {'body': 'ok'}\n")
-        (folder / "stack.yml").write_text(json.dumps({"provider": {"name": "openfaas"}, "functions": stack}))
-        ready = folder / "ready.json"
-        up = [*traced("qfaas", qfaas), "up", "--data-dir=data", f"--ready-file={ready}"]
-        up += [f"--transport={transport}", f"--keepalive={keepalive}"]
-        up += [f"--{port}listen=0" for port in ("", "tls-", "worker-", "metrics-", "dashboard-")]
         with open_rig(rig.settings) as running:
-            running.start(up, folder, ready.exists)
-            url = f"http://{json.loads(ready.read_text())['http']}/function/first"
+            link = {"QFAAS_TRANSPORT": transport, "QFAAS_KEEPALIVE": keepalive}
+            url = running.up(stack, folder, traced("qfaas", qfaas), **link).url + "/function/first"
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             for body in [*[None, b"small"] * CALLS, bytes(1 << 20)]:
                 direct.open(url, body, timeout=60).read()

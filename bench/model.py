@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+PATIENCE_SECONDS = 120
+
 
 class BenchError(Exception):
     """A row could not be measured."""

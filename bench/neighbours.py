@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import json
-import resource
-import shlex
 import socket
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http.client import HTTPConnection
 
-from .footprint import FLAT
-from .model import BenchError, Finding, Settings
-from .rig import PATIENCE_SECONDS, Load, Rig, open_rig
-from .rounds import alternate
+from .gateway import Gateway, wait_until
+from .model import PATIENCE_SECONDS, BenchError, Finding, Settings
+from .processes import raise_descriptor_limit
+from .rig import Load, Rig, open_rig
+from .rounds import FLAT, alternate
 
 STUCK_CALLS = 1000
 FLOOD_A_SECOND = 2000
@@ -32,25 +29,18 @@ def connect(address: str) -> socket.socket:
     return socket.create_connection((host, int(port)), PATIENCE_SECONDS)
 
 
-def wait_for_line(metrics: str, calls: int) -> None:
-    wanted = f'qfaas_calls_waiting{{function_name="hangs.openfaas-fn"}} {calls}\n'.encode()
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while time.monotonic() < deadline:
-        with contextlib.closing(HTTPConnection(metrics, timeout=PATIENCE_SECONDS)) as connection:
-            connection.request("GET", "/metrics")
-            if wanted in connection.getresponse().read():
-                return
-        time.sleep(0.02)
-    raise BenchError(f"the line never had {calls} calls")
+def wait_for_line(gateway: Gateway, calls: int) -> None:
+    series = 'qfaas_calls_waiting{function_name="hangs.openfaas-fn"}'
+    wait_until(lambda: gateway.metrics().get(series) == calls, f"a line of {calls} calls")
 
 
-def beside_a_full_line(rig: Rig, address: str, metrics: str, seconds: int) -> Load:
+def beside_a_full_line(rig: Rig, gateway: Gateway, seconds: int) -> Load:
     with contextlib.ExitStack() as callers:
         for _ in range(STUCK_CALLS + 1):
-            callers.enter_context(connect(address)).sendall(request("hangs"))
-        wait_for_line(metrics, STUCK_CALLS)
-        load = rig.wrk(f"http://{address}/function/calm", 1, seconds, [])
-    wait_for_line(metrics, 0)
+            callers.enter_context(connect(gateway.address)).sendall(request("hangs"))
+        wait_for_line(gateway, STUCK_CALLS)
+        load = rig.wrk(f"{gateway.url}/function/calm", 1, seconds, [])
+    wait_for_line(gateway, 0)
     return load
 
 
@@ -76,23 +66,19 @@ def beside_a_flood(rig: Rig, address: str, seconds: int) -> Load:
 
 
 def isolation(settings: Settings) -> Iterator[Finding]:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    command = shlex.join([str(settings.qfaas), "loadtest", "function"])
-    native = {"fprocess": command, "environment": {"mode": "http"}}
-    functions = {
-        "calm": native,
-        "limited": {**native, "labels": {"com.qfaas.rate-limit": "10"}},
-        "narrow": {"fprocess": command, "environment": {"mode": "http", "max_inflight": "8"}},
-        "hangs": {"fprocess": "sleep 25", "environment": {"max_inflight": "1"}},
-    }
+    raise_descriptor_limit()
     with open_rig(settings) as rig:
-        folder = rig.new_folder()
-        address = rig.up(functions, folder)
-        metrics = json.loads((folder / "ready.json").read_text())["metrics"]
+        functions = {
+            "calm": rig.native(),
+            "limited": rig.native({"com.qfaas.rate-limit": "10"}),
+            "narrow": rig.native(max_inflight="8"),
+            "hangs": {"fprocess": "sleep 25", "environment": {"max_inflight": "1"}},
+        }
+        gateway = rig.up(functions)
+        address = gateway.address
         contenders = {
             "alone": partial(rig.wrk, f"http://{address}/function/calm", 1, watched=[]),
-            "hanging": partial(beside_a_full_line, rig, address, metrics),
+            "hanging": partial(beside_a_full_line, rig, gateway),
             "flooded": partial(beside_a_flood, rig, address),
         }
         loads = alternate(contenders, settings.repeats(3))

@@ -10,8 +10,8 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlencode
 
-from .model import BenchError, Finding, Settings
-from .rig import PATIENCE_SECONDS, Rig, open_rig, output_of, program
+from .model import PATIENCE_SECONDS, BenchError, Finding, Settings
+from .rig import Rig, open_rig, output_of, program
 
 HERE = Path(__file__).resolve().parent
 CALLS = 1500
@@ -21,16 +21,15 @@ WARM_UP_ROUNDS = 3
 
 def start_callers(rig: Rig) -> str:
     """Runs a caller of each kind and their callee, and returns the gateway's address."""
-    qfaas = str(rig.settings.qfaas)
     caller = shlex.join([program("node"), str(HERE / "node_caller.js")])
     patient = dict.fromkeys(("exec_timeout", "read_timeout", "write_timeout"), f"{PATIENCE_SECONDS}s")
     library = {"LIBRARY": str(HERE.parent / "chainlib-node")}
     functions = {
-        "callee": {"fprocess": shlex.join([qfaas, "loadtest", "function"]), "environment": {"mode": "http"}},
+        "callee": rig.native(),
         "built-in": {"fprocess": caller, "environment": {"mode": "http", **patient}},
         "qfaas": {"fprocess": caller, "environment": {"mode": "http", **patient, **library}},
     }
-    return rig.up(functions, rig.new_folder())
+    return rig.up(functions).address
 
 
 def cost_us(gateway: str, caller: str, url: str, calls: int) -> float:

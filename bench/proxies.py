@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from .model import Finding, Settings
-from .rig import Load, Rig, children, free_port, listens, open_rig, program
+from .processes import children
+from .rig import Load, Rig, free_port, listens, open_rig, program
 from .rounds import alternate
 
 NGINX_CONFIGURATION = """
@@ -63,7 +64,7 @@ def nginx_twice(rig: Rig, workers: int) -> tuple[str, list[int]]:
 def against_nginx(settings: Settings, connections: int) -> Iterator[Finding]:
     with open_rig(settings) as rig:
         gateway = rig.gateway(functions=1)
-        paths = {"qfaas": (f"{gateway.url}/function/f1", [gateway.pid, *gateway.handlers])}
+        paths = {"qfaas": (f"{gateway.url}/function/f1", [gateway.pid, *gateway.handlers()])}
         # Which suits nginx better depends on the machine, so it gets both and the better one counts.
         for workers in sorted({1, len(os.sched_getaffinity(0))}):
             paths[f"nginx with worker_processes {workers}"] = nginx_twice(rig, workers)

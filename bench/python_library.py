@@ -36,7 +36,7 @@ def start_caller(rig: Rig) -> str:
         name: {"fprocess": shlex.join(command), "environment": {**patient, **environment}}
         for name, (command, environment) in commands.items()
     }
-    return rig.up(functions, folder)
+    return rig.up(functions, folder).address
 
 
 def measure(gateway: str, **job: int) -> dict[str, Any]:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import base64
-import http.client
-import json
 import os
-import shlex
 import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 
-from .model import BenchError, Finding, Settings
-from .rig import PATIENCE_SECONDS, Load, Rig, open_rig, resident_mib
+from .gateway import Gateway
+from .model import PATIENCE_SECONDS, BenchError, Finding, Settings
+from .processes import resident_mib
+from .rig import Load, Rig, open_rig
 
 TARGET_RATE = 2000
 BACKLOG = 100_000
@@ -27,43 +24,22 @@ ROUND_SECONDS = 2
 POST = 'wrk.method = "POST"\nwrk.body = string.rep("x", 1024)\n'
 
 
-@dataclass
-class Queueing:
-    """A gateway with two functions: `quick` answers at once, and `stuck` never."""
-
-    rig: Rig
-    address: str
-    pid: int
-    data: Path
-
-    def flood(self, function: str, seconds: int) -> Load:
-        url = f"http://{self.address}/async-function/{function}"
-        return self.rig.wrk(url, CONNECTIONS, seconds, [self.pid], POST)
-
-    def unfinished(self) -> int:
-        login = base64.b64encode(b"admin:" + (self.data / "basic-auth-password").read_bytes()).decode()
-        with closing(http.client.HTTPConnection(self.address, timeout=PATIENCE_SECONDS)) as api:
-            api.request("GET", "/system/async/queues", headers={"Authorization": f"Basic {login}"})
-            queues = json.load(api.getresponse())["queues"]
-        return sum(queue["pending"] + queue["running"] for queue in queues)
+def flood(rig: Rig, gateway: Gateway, function: str, seconds: int) -> Load:
+    return rig.wrk(f"{gateway.url}/async-function/{function}", CONNECTIONS, seconds, [gateway.pid], POST)
 
 
 @contextmanager
-def queueing(settings: Settings) -> Iterator[Queueing]:
-    quick = shlex.join([str(settings.qfaas), "loadtest", "function"])
+def queueing(settings: Settings) -> Iterator[tuple[Rig, Gateway]]:
+    """A gateway with two functions: `quick` answers at once, and `stuck` never."""
     # It ends with the benchmark, so that the gateway's drain does not wait for it.
-    stuck = "sh -c 'while test -e hold; do sleep 1; done'"
-    functions = {
-        "quick": {"fprocess": quick, "environment": {"mode": "http"}},
-        "stuck": {"fprocess": stuck, "environment": {"exec_timeout": "900s", "max_inflight": "1"}},
-    }
+    command = "sh -c 'while test -e hold; do sleep 1; done'"
+    stuck = {"fprocess": command, "environment": {"exec_timeout": "900s", "max_inflight": "1"}}
     # The system's temporary folder may be in memory, where a sync is free.
     with tempfile.TemporaryDirectory(dir=settings.output) as name, open_rig(settings) as rig:
         folder = Path(name)
         (folder / "hold").touch()
         try:
-            address = rig.up(functions, folder)
-            yield Queueing(rig, address, int((folder / "data/lock").read_text()), folder / "data")
+            yield rig, rig.up({"quick": rig.native(), "stuck": stuck}, folder)
         finally:
             (folder / "hold").unlink()
 
@@ -82,8 +58,8 @@ def sync_ms(folder: Path) -> float:
 
 def accepting(settings: Settings) -> Iterator[Finding]:
     for function, meanwhile in [("stuck", "that pile up"), ("quick", "that are run meanwhile")]:
-        with queueing(settings) as gateway:
-            rounds = [gateway.flood(function, ROUND_SECONDS) for _ in range(settings.repeats(3))]
+        with queueing(settings) as (rig, gateway):
+            rounds = [flood(rig, gateway, function, ROUND_SECONDS) for _ in range(settings.repeats(3))]
             load = sorted(rounds, key=lambda load: load.requests_per_second)[len(rounds) // 2]
             figures = {"per_second": load.requests_per_second, "sync_ms": sync_ms(gateway.data)}
         yield Finding(
@@ -97,15 +73,15 @@ def accepting(settings: Settings) -> Iterator[Finding]:
 
 
 def backlog(settings: Settings) -> Iterator[Finding]:
-    with queueing(settings) as gateway:
-        gateway.flood("stuck", 1)
-        few, before = gateway.unfinished(), resident_mib(gateway.pid)["total"]
+    with queueing(settings) as (rig, gateway):
+        flood(rig, gateway, "stuck", 1)
+        few, before = gateway.unfinished_async_calls(), resident_mib(gateway.pid)["total"]
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while gateway.unfinished() < few + settings.repeats(BACKLOG):
+        while (queued := gateway.unfinished_async_calls()) < few + settings.repeats(BACKLOG):
             if time.monotonic() > deadline:
-                raise BenchError(f"only {gateway.unfinished():,} calls were queued in {PATIENCE_SECONDS} s")
-            gateway.flood("stuck", ROUND_SECONDS)
-        many, after = gateway.unfinished(), resident_mib(gateway.pid)["total"]
+                raise BenchError(f"only {queued:,} calls were queued in {PATIENCE_SECONDS} s")
+            flood(rig, gateway, "stuck", ROUND_SECONDS)
+        many, after = gateway.unfinished_async_calls(), resident_mib(gateway.pid)["total"]
     yield Finding(
         "The gateway's resident memory as its backlog grows",
         f"{before:.1f} MiB with {few:,} calls queued, {after:.1f} MiB with {many:,}",

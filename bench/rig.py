@@ -1,4 +1,4 @@
-"""Starts the processes that are measured, loads them with wrk, and reads what they use."""
+"""Starts the processes that are measured, and loads them with wrk."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Union
+from typing import Any, Union
 
-from .model import BenchError, Settings
+from .gateway import FLAGS, READY_FILE, Gateway
+from .model import PATIENCE_SECONDS, BenchError, Settings
+from .processes import cpu_seconds
 
 Command = Sequence[Union[str, Path]]
 
-PATIENCE_SECONDS = 120
 ROW_LIMIT_SECONDS = 900
 PR_SET_PDEATHSIG = 1
 PASSED_VARIABLES = ("QFAAS_THREADS", "QFAAS_POST_QUANTUM", "QFAAS_LOG")
@@ -78,40 +79,6 @@ def listens(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def children(parent: int) -> list[int]:
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == parent:
-                found.append(int(stat.parent.name))
-    return found
-
-
-def cpu_seconds(pids: Iterable[int]) -> float:
-    # The id that clock_getcpuclockid(3) gives. It counts nanoseconds, where /proc counts ticks.
-    return sum(time.clock_gettime((~pid << 3) | 2) for pid in pids)
-
-
-def machine_ticks() -> tuple[int, int]:
-    """The time of all cores, and the part of it that a virtual machine's host took."""
-    ticks = [int(column) for column in Path("/proc/stat").read_text().split()[1:9]]
-    return sum(ticks), ticks[-1]
-
-
-def resident_mib(pid: int) -> dict[str, float]:
-    """`total` includes the program's own pages, which its processes share. `private` does not."""
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    names = {"total": "VmRSS", "private": "RssAnon"}
-    return {ours: int(fields[theirs].split()[0]) / 1024 for ours, theirs in names.items()}
-
-
-@dataclass(frozen=True)
-class Gateway:
-    url: str
-    pid: int
-    handlers: list[int]
-
-
 @dataclass(frozen=True)
 class Load:
     requests_per_second: float
@@ -158,35 +125,33 @@ class Rig:
         self.start(command, self.new_folder(), lambda: listens(port), PORT=str(port))
         return port
 
-    def up(self, functions: Mapping[str, object], folder: Path, **environment: str) -> str:
-        """Runs these entries of a stack file, and returns the gateway's address."""
+    def native(self, labels: Mapping[str, str] | None = None, /, **environment: str) -> dict[str, Any]:
+        """A stack file's entry for the native function, on a loopback port."""
+        fprocess = shlex.join([str(self.settings.qfaas), "loadtest", "function"])
+        return {"fprocess": fprocess, "environment": {"mode": "http", **environment}, "labels": labels or {}}
+
+    def up(
+        self,
+        functions: Mapping[str, object],
+        folder: Path | None = None,
+        qfaas: Command | None = None,
+        /,
+        **environment: str,
+    ) -> Gateway:
+        """Runs these entries of a stack file. `qfaas` is another command for the program."""
+        folder = folder or self.new_folder()
         stack = {"provider": {"name": "openfaas"}, "functions": functions}
         (folder / "stack.yml").write_text(json.dumps(stack))
-        ready = folder / "ready.json"
-        ports = {
-            f"QFAAS_{kind}LISTEN": "127.0.0.1:0" for kind in ("", "TLS_", "WORKER_", "METRICS_", "DASHBOARD_")
-        }
-        flags = ["-f", "stack.yml", "--data-dir", "data", "--ready-file", ready.name]
-        self.start([self.settings.qfaas, "up", *flags], folder, ready.exists, **ports, **environment)
-        return str(json.loads(ready.read_text())["http"])
+        command = [*(qfaas or [self.settings.qfaas]), "up", *FLAGS]
+        return Gateway(self.start(command, folder, (folder / READY_FILE).exists, **environment), folder)
 
     def gateway(self, functions: int, **environment: str) -> Gateway:
-        """Default settings, and native functions `f1`, `f2`, ..., each on a loopback port."""
-        folder = self.new_folder()
-        fprocess = shlex.join([str(self.settings.qfaas), "loadtest", "function"])
-        function = {"fprocess": fprocess, "environment": {"mode": "http"}}
-        stack = {f"f{number}": function for number in range(1, functions + 1)}
-        (folder / "stack.yml").write_text(json.dumps({"provider": {"name": "openfaas"}, "functions": stack}))
-        ports = [f"--{port}listen=127.0.0.1:0" for port in ("", "tls-", "worker-", "metrics-", "dashboard-")]
-        ready = folder / "ready.json"
-        flags = ["-f", "stack.yml", "--data-dir", "data", "--ready-file", ready.name, *ports]
-        pid = self.start([self.settings.qfaas, "up", *flags], folder, ready.exists, **environment)
-        handlers = [it for it in children(pid) if Path(f"/proc/{it}/comm").read_text() == "qfaas-handler\n"]
-        if len(handlers) != functions:
-            raise BenchError(
-                f"{len(handlers)} of {functions} workers run:\n{(folder / 'log').read_text()[-2000:]}"
-            )
-        return Gateway(f"http://{json.loads(ready.read_text())['http']}", pid, handlers)
+        """Default settings, and native functions `f1`, `f2`, ..."""
+        folder, names = self.new_folder(), [f"f{number + 1}" for number in range(functions)]
+        gateway = self.up(dict.fromkeys(names, self.native()), folder, **environment)
+        if (workers := len(gateway.handlers())) != functions:
+            raise BenchError(f"{workers} of {functions} workers run:\n{(folder / 'log').read_text()[-2000:]}")
+        return gateway
 
     def wrk(self, url: str, connections: int, seconds: int, watched: Sequence[int], script: str = "") -> Load:
         """The CPU time is that of the `watched` processes."""

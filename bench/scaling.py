@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
-import http.client
-import json
 import os
 import shlex
 import socket
@@ -14,10 +11,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from http.client import HTTPConnection
 from pathlib import Path
 
-from .model import BenchError, Finding, Settings
-from .rig import PATIENCE_SECONDS, children, free_port, open_rig
+from .gateway import Gateway, ask, wait_until
+from .model import PATIENCE_SECONDS, BenchError, Finding, Settings
+from .processes import children
+from .rig import free_port, open_rig
 
 ADDED_MS = 10
 POLL_SECONDS = 0.0002
@@ -36,14 +36,6 @@ class Server(HTTPServer):
 
 Server(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
-
-
-def ask(connection: http.client.HTTPConnection, path: str, body: str | None = None, **headers: str) -> None:
-    connection.request("POST" if body else "GET", path, body, headers)
-    answer = connection.getresponse()
-    text = answer.read()
-    if answer.status >= 300:
-        raise BenchError(f"{path} answered {answer.status}: {text!r}")
 
 
 def own_start(command: list[str], folder: Path) -> float:
@@ -66,28 +58,17 @@ def own_start(command: list[str], folder: Path) -> float:
     raise BenchError(f"{command[0]} did not start")
 
 
-class Sleeper:
-    """The only function of a gateway."""
+def put_to_sleep(gateway: Gateway) -> None:
+    gateway.scale("f", 0)
+    wait_until(lambda: not children(gateway.pid), "the function's worker to exit")
 
-    def __init__(self, address: str, pid: int, data: Path) -> None:
-        self.pid = pid
-        self.connection = http.client.HTTPConnection(address, timeout=PATIENCE_SECONDS)
-        login = ":".join((data / f"basic-auth-{part}").read_text().strip() for part in ("user", "password"))
-        self.authorization = "Basic " + base64.b64encode(login.encode()).decode()
 
-    def put_to_sleep(self) -> None:
-        body = json.dumps({"replicas": 0})
-        ask(self.connection, "/system/scale-function/f", body, Authorization=self.authorization)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while children(self.pid):
-            if time.monotonic() > deadline:
-                raise BenchError("the function's worker did not exit")
-            time.sleep(0.05)
-
-    def cold_call(self) -> float:
-        self.put_to_sleep()
+def cold_call(gateway: Gateway) -> float:
+    with contextlib.closing(HTTPConnection(gateway.address, timeout=PATIENCE_SECONDS)) as connection:
+        ask(connection, "GET", "/healthz")
+        put_to_sleep(gateway)
         began = time.perf_counter()
-        ask(self.connection, "/function/f")
+        ask(connection, "GET", "/function/f")
         return time.perf_counter() - began
 
 
@@ -99,17 +80,14 @@ def from_zero(settings: Settings) -> Iterator[Finding]:
     labels = {"com.openfaas.scale.zero": "true", "com.openfaas.scale.max": "5"}
     for kind, command in commands.items():
         with open_rig(settings) as rig:
-            folder, others = rig.new_folder(), set(children(os.getpid()))
+            folder = rig.new_folder()
             (folder / "server.py").write_text(PYTHON_SERVER)
             function = {"fprocess": shlex.join(command), "environment": {"mode": "http"}, "labels": labels}
-            address = rig.up({"f": function}, folder)
-            sleeper = Sleeper(address, (set(children(os.getpid())) - others).pop(), folder / "data")
-            with contextlib.closing(sleeper.connection):
-                pairs = []
-                for _ in range(settings.repeats(25)):
-                    cold = sleeper.cold_call()
-                    sleeper.put_to_sleep()
-                    pairs.append((own_start(command, folder), cold))
+            gateway, pairs = rig.up({"f": function}, folder), []
+            for _ in range(settings.repeats(25)):
+                cold = cold_call(gateway)
+                put_to_sleep(gateway)
+                pairs.append((own_start(command, folder), cold))
         own_ms, cold_ms = (statistics.median(times) * 1e3 for times in zip(*pairs))
         yield Finding(
             f"A call to a {kind} function at zero replicas",

@@ -17,29 +17,22 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
 from image_builder import Image, layer  # type: ignore[import-not-found]
 
-from .model import BenchError, Settings
-from .rig import PATIENCE_SECONDS, Rig, children, free_port, open_rig, output_of, program
-from .scaling import POLL_SECONDS, Sleeper, ask
+from .gateway import Gateway, ask, wait_until
+from .model import PATIENCE_SECONDS, BenchError, Settings
+from .processes import children
+from .rig import Rig, free_port, open_rig, output_of, program
+from .scaling import POLL_SECONDS
 
 IMAGE = "localhost/tiny:1"
 LEVELS = ["process", "sandbox", "container", "gvisor"]
 TOGETHER = 8
 SETTLING_SECONDS = 0.2
 """For the kernel to finish taking down the last contender's namespaces."""
-
-
-def wait_until(check: Callable[[], bool], what: str, pause: float) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not check():
-        if time.monotonic() > deadline:
-            raise BenchError(f"waited {PATIENCE_SECONDS} s for {what}")
-        time.sleep(pause)
 
 
 def memory_by_process() -> dict[int, float]:
@@ -59,32 +52,28 @@ class Contender(Protocol):
 
 
 class Level:
-    def __init__(self, gateway: Sleeper, name: str) -> None:
+    def __init__(self, gateway: Gateway, name: str) -> None:
         self.gateway, self.name = gateway, name
 
     def start(self, count: int) -> float:
-        began = time.perf_counter()
-        if count == 1:
-            ask(self.gateway.connection, f"/function/{self.name}")
-        else:
-            self.scale(count)
-            wait_until(lambda: self.available() == count, f"replicas of {self.name}", 0.002)
-        return time.perf_counter() - began
+        address, login = self.gateway.address, {"Authorization": self.gateway.authorization}
+        with contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE_SECONDS)) as connection:
+
+            def are_ready() -> bool:
+                status = json.loads(ask(connection, "GET", f"/system/function/{self.name}", **login))
+                return bool(status.get("availableReplicas", 0) == count)
+
+            connection.connect()
+            began = time.perf_counter()
+            if count == 1:
+                ask(connection, "GET", f"/function/{self.name}")
+            else:
+                self.gateway.scale(self.name, count)
+                wait_until(are_ready, f"replicas of {self.name}", 0.002)
+            return time.perf_counter() - began
 
     def stop(self) -> None:
-        self.scale(0)
-
-    def scale(self, count: int) -> None:
-        path, body = f"/system/scale-function/{self.name}", json.dumps({"replicas": count})
-        ask(self.gateway.connection, path, body, Authorization=self.gateway.authorization)
-
-    def available(self) -> int:
-        connection, login = self.gateway.connection, {"Authorization": self.gateway.authorization}
-        connection.request("GET", f"/system/function/{self.name}", headers=login)
-        status = json.load(connection.getresponse())
-        if "problem" in status:
-            raise BenchError(f"{self.name}: {status['problem']}")
-        return int(status.get("availableReplicas", 0))
+        self.gateway.scale(self.name, 0)
 
 
 class Bare:
@@ -160,8 +149,7 @@ def line_up(rig: Rig, runtime: str) -> dict[str, Contender]:
         level: {**(command if level in LEVELS[:2] else image), "labels": {"com.qfaas.isolation": level}}
         for level in LEVELS
     }
-    address = rig.up(functions, folder, QFAAS_IMAGE_PULL="never", **environment)
-    gateway = Sleeper(address, 0, folder / "data")
+    gateway = rig.up(functions, folder, QFAAS_IMAGE_PULL="never", **environment)
     runtimes = {name: [program(name)] for name in ("runc", runtime)}
     runtimes.update(runsc=[program("runsc"), "--network=host"], program=[])
     return {
@@ -183,12 +171,6 @@ def measure(rig: Rig, runtime: str) -> dict[str, dict[str, float]]:
     def turn(contender: Contender, count: int) -> tuple[float, float]:
         wait_until(lambda: not workers(), "the last workers to exit", 0.05)
         time.sleep(SETTLING_SECONDS)
-        for level in contenders.values():
-            if isinstance(level, Level):
-                # The gateway may have closed it while the others had their turns.
-                level.gateway.connection.close()
-                level.gateway.connection.connect()
-                break
         seconds = contender.start(count)
         time.sleep(SETTLING_SECONDS)
         memory = sum(workers().values()) / count

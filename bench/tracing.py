@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from .footprint import FLAT
 from .model import BenchError, Finding, Settings
 from .rig import free_port, open_rig
-from .rounds import alternate
+from .rounds import FLAT, alternate
 
 
 class Sink(BaseHTTPRequestHandler):
@@ -34,7 +33,7 @@ def cost(settings: Settings) -> Iterator[Finding]:
         for name, port in ports.items():
             gateways[name] = rig.gateway(functions=1, OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{port}")
         contenders = {
-            name: partial(rig.wrk, f"{it.url}/function/f1", 1, watched=[it.pid, *it.handlers])
+            name: partial(rig.wrk, f"{it.url}/function/f1", 1, watched=[it.pid, *it.handlers()])
             for name, it in gateways.items()
         }
         loads = alternate(contenders, settings.repeats(4))
