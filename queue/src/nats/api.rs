@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::names::{Names, Stream};
 use crate::Error;
-use crate::record::{now, until};
+use crate::record::{Millis, until};
 
 pub const NO_CONSUMER: u32 = 10014;
 pub const NO_MESSAGE: u32 = 10037;
@@ -73,8 +73,8 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn age(&self) -> Duration {
-        until(now(), self.time.as_millisecond())
+    pub fn age(&self, now: Millis) -> Duration {
+        until(now, self.time.as_millisecond())
     }
 }
 

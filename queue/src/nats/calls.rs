@@ -6,7 +6,7 @@ use super::names::Stream;
 use super::stored::Stored;
 use crate::message::Part;
 use crate::queue::id_taken;
-use crate::record::{Change, Record, now};
+use crate::record::{Change, Record};
 use crate::{CallId, Error, NewCall};
 
 /// A record changes a few times in its life, so nobody loses this many races for one.
@@ -14,7 +14,7 @@ pub const TRIES: usize = 8;
 
 impl Nats {
     pub async fn push(&self, call: NewCall) -> Result<Record, Error> {
-        let new = Stored::new(Record::new(&call, now()));
+        let new = Stored::new(Record::new(&call, self.now()));
         self.admit_call(&new.record).await?;
         let stored = self.commit(&new, new.clone(), Some((Part::Request, &call.request))).await?;
         Ok(stored.ok_or_else(|| id_taken(call.id))?.record)
@@ -24,7 +24,7 @@ impl Nats {
         for _ in 0..TRIES {
             let old = self.find(id).await?;
             let mut new = old.clone();
-            new.record.apply(change, now())?;
+            new.record.apply(change, self.now())?;
             if new.record == old.record {
                 return Ok(new.record);
             }

@@ -143,6 +143,7 @@ impl Connector {
         let nats = Nats {
             api: Api { client, names: names.clone() },
             names,
+            clock: Default::default(),
             limits: self.limits,
             replicas: self.settings.replicas,
             unguarded: (!self.settings.requires_tls()).then(|| self.settings.place()),
@@ -152,7 +153,10 @@ impl Connector {
             changed: Notify::new(),
         };
         match nats.prepare_streams(true).await {
-            Ok(()) => Ok((Arc::new(nats), events)),
+            Ok(()) => {
+                nats.read_clock().await;
+                Ok((Arc::new(nats), events))
+            }
             Err(Unready::Refused(cause)) => Err(Failure::Refused(cause)),
             Err(Unready::Unavailable(error)) => Err(Failure::Unreachable(error.to_string())),
         }

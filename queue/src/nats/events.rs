@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Nats;
 use super::stored::Stored;
-use crate::record::{now, until};
+use crate::record::until;
 use crate::{CallId, Lane, State};
 
 /// Between two reports that the backlog has changed.
@@ -36,7 +36,7 @@ impl Nats {
             self.tell(Event::Ticket(lane.key())).await;
         }
         if let Some(receipt) = &new.receipt {
-            self.put_back(receipt, until(new.record.due_at, now())).await;
+            self.put_back(receipt, until(new.record.due_at, self.now())).await;
         }
     }
 

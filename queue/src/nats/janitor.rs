@@ -40,6 +40,7 @@ impl Nats {
             (Stream::Tickets, self.names.subject(Stream::Tickets, "callback.*")),
             (Stream::Tickets, self.names.marks(State::Running, None)),
             (Stream::Tickets, self.names.marks(State::Dead, None)),
+            (Stream::Tickets, self.names.clock()),
         ]
         .map(|(stream, filter)| Walk { stream, filter, after: 0, settled: 0, settling: None });
         let mut refusal = None;
@@ -70,6 +71,7 @@ impl Nats {
                 self.room.reserve_is_gone();
                 self.signals.changed();
             }
+            self.read_clock().await;
         }
     }
 
@@ -82,7 +84,7 @@ impl Nats {
         }
         for _ in 0..READS_IN_A_ROUND {
             // The time counts too, since a stream that was made again repeats its numbers.
-            let is_old = |kept: &Kept| kept.sequence <= walk.settled && kept.age() >= ORPHAN_AGE;
+            let is_old = |kept: &Kept| kept.sequence <= walk.settled && kept.age(self.now()) >= ORPHAN_AGE;
             let Some(kept) = self.api.next(stream, &walk.filter, walk.after).await?.filter(is_old) else {
                 walk.after = 0;
                 break;
@@ -115,7 +117,7 @@ impl Nats {
     async fn expire_dead_letters(&self) -> Result<bool, Error> {
         let (filter, mut after, mut deleted, mut more) = (self.names.marks(State::Dead, None), 0, 0, true);
         for _ in 0..READS_IN_A_ROUND {
-            let is_old = |mark: &Kept| mark.age() >= self.limits.keep_dead;
+            let is_old = |mark: &Kept| mark.age(self.now()) >= self.limits.keep_dead;
             let Some(mark) = self.api.next(Stream::Tickets, &filter, after).await?.filter(is_old) else {
                 more = false;
                 break;

@@ -16,7 +16,7 @@ use super::calls::{TRIES, contended};
 use super::janitor::ORPHAN_AGE;
 use super::names::Stream;
 use super::tickets::Ticket;
-use crate::record::{Record, now, until};
+use crate::record::{Record, until};
 use crate::signals::Hold;
 use crate::{Error, Lane};
 
@@ -79,7 +79,7 @@ impl Nats {
                     self.discard(&ticket.receipt).await;
                     return Ok(None);
                 }
-                stored => (stored?, now()),
+                stored => (stored?, self.now()),
             };
             let revision = stored.as_ref().map_or(0, |stored| stored.revision);
             let Some(old) = stored.filter(|stored| stored.ticket == Some(ticket.sequence)) else {

@@ -7,6 +7,7 @@
 mod api;
 mod calls;
 mod chunks;
+mod clock;
 mod connect;
 mod events;
 mod janitor;
@@ -26,6 +27,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 
 use self::api::Api;
+use self::clock::Clock;
 pub use self::connect::Fallback;
 pub(crate) use self::connect::start;
 use self::lanes::Watches;
@@ -44,6 +46,7 @@ const PUSHES_ON_THE_WIRE: usize = 128;
 struct Nats {
     api: Api,
     names: Names,
+    clock: Clock,
     limits: Limits,
     replicas: u8,
     /// Its servers, unless the settings require TLS.

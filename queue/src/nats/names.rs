@@ -58,6 +58,11 @@ impl Names {
         format!("{}.events", self.prefix)
     }
 
+    /// For a message that is stored only to be dated.
+    pub fn clock(&self) -> String {
+        self.subject(Stream::Tickets, "clock")
+    }
+
     pub fn record(&self, stream: Stream, id: CallId) -> String {
         self.subject(stream, id)
     }

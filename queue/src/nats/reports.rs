@@ -10,7 +10,7 @@ use super::api::Kept;
 use super::chunks::owner;
 use super::names::{Entry, Stream};
 use super::stored::Stored;
-use crate::record::{now, timestamp};
+use crate::record::timestamp;
 use crate::{Backlog, Cursor, Error, Filter, Lane, Page, State};
 
 /// Each is a round trip.
@@ -103,7 +103,9 @@ impl Nats {
     async fn first_in_line(&self, lane: &Lane) -> Result<Option<Timestamp>, Error> {
         let subject = self.names.ticket(lane);
         let Some(oldest) = self.api.next(Stream::Tickets, &subject, 0).await? else { return Ok(None) };
-        if let Some(stored) = self.owner_of(&oldest).await?.filter(|stored| stored.record.due_at <= now()) {
+        if let Some(stored) =
+            self.owner_of(&oldest).await?.filter(|stored| stored.record.due_at <= self.now())
+        {
             return Ok(Some(timestamp(stored.record.due_at)));
         }
         let handed_out = self.handed_out_until(lane).await?;

@@ -14,7 +14,7 @@ use super::chunks::owner;
 use super::names::Stream;
 use super::stored::Stored;
 use super::streams::nanoseconds;
-use crate::record::{Millis, now};
+use crate::record::Millis;
 use crate::{CallId, Error, Lane};
 
 /// How long a ticket is out of reach if its gateway dies before it has claimed the call.
@@ -53,7 +53,7 @@ impl Ticket {
 impl Nats {
     /// A ticket or a mark, for the version that follows `old`.
     pub async fn issue(&self, subject: String, old: &Stored) -> Result<u64, Error> {
-        let payload = [&old.record.id.0[..], &old.revision.to_be_bytes(), &now().to_be_bytes()].concat();
+        let payload = [&old.record.id.0[..], &old.revision.to_be_bytes(), &self.now().to_be_bytes()].concat();
         Ok(self.api.store(subject, payload.into(), None).await?)
     }
 
