@@ -126,7 +126,11 @@ impl Tables<'_> {
             record.abandon(now());
             self.save(number, &record)?;
         }
-        // Steps from lane to lane in the index, and so takes no longer for a deep backlog.
+        self.wake_lanes()
+    }
+
+    /// Steps from lane to lane in the index, and so takes no longer for a deep backlog.
+    pub fn wake_lanes(&mut self) -> rusqlite::Result<()> {
         let next = "SELECT lane, due_at FROM queue_calls WHERE lane > ?1 ORDER BY lane, due_at LIMIT 1";
         let mut key = String::new();
         let read = |row: &rusqlite::Row| Ok((row.get::<_, String>(0)?, row.get::<_, Millis>(1)?));

@@ -1,6 +1,7 @@
 //! The built-in queue. One thread has the connection, and commits all that is waiting in one transaction.
 
 mod calls;
+mod clock;
 mod reports;
 mod space;
 mod tables;

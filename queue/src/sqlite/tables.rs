@@ -8,6 +8,7 @@ use qfaas_database::Database;
 use rusqlite::types::FromSql;
 use rusqlite::{Params, Statement};
 
+use super::clock::Reading;
 use super::space::Space;
 use crate::signals::Signals;
 use crate::{CallId, Error, Limits};
@@ -39,6 +40,8 @@ pub struct Tables<'a> {
     pub signals: Arc<Signals>,
     /// Whether the leases of the last run have been ended.
     recovered: bool,
+    /// As of the last transaction.
+    pub clock: Reading,
     pub batch: Batch,
 }
 
@@ -60,7 +63,17 @@ impl<'a> Tables<'a> {
         signals: Arc<Signals>,
     ) -> Self {
         let (statements, batch) = Default::default();
-        Self { database, statements, page, space, limits, signals, recovered: false, batch }
+        Self {
+            database,
+            statements,
+            page,
+            space,
+            limits,
+            signals,
+            recovered: false,
+            clock: Reading::take(),
+            batch,
+        }
     }
 
     pub fn transact<T>(
@@ -74,6 +87,7 @@ impl<'a> Tables<'a> {
         if !self.recovered {
             self.recover()?;
         }
+        self.follow_clock()?;
         let value = work(self)?;
         transaction.commit()?;
         self.recovered = true;
