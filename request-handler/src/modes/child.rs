@@ -19,7 +19,7 @@ use crate::settings::BUFFER_LIMIT_VARIABLE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("can't run {program:?}: {cause}")]
+    #[error("can't run {program:?}: {cause}. The call did not run")]
     Spawn { program: String, cause: io::Error },
     #[error("the function {exit}{}{last_lines}", if last_lines.is_empty() { "" } else { ". Its last log lines:\n" })]
     Exited { exit: Exit, last_lines: String },
@@ -39,6 +39,7 @@ pub enum RunError {
 impl RunError {
     pub fn into_response(self) -> Response<Body> {
         match self {
+            Self::Spawn { .. } => handler_error(StatusCode::INTERNAL_SERVER_ERROR, "cannot-start", self),
             Self::Input(_) => bad_request(self),
             Self::OutputTooLarge(_) => {
                 handler_error(StatusCode::INTERNAL_SERVER_ERROR, "output-too-large", self)

@@ -44,8 +44,10 @@ class Line:
             # An idle thread ends by itself, unless it is about to start a call that it has read.
             if not self.busy:
                 return False
-            import ctypes
-
+            try:
+                import ctypes
+            except (ImportError, OSError):
+                return False  # As when descriptors have run out. An error would end all interrupting.
             if _is_fragile(self._thread):
                 return False
             self.interrupted = True
