@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import itertools
 import re
 import time
 from collections.abc import Iterator
@@ -46,10 +45,12 @@ def sample(churn: Churn) -> Sample:
     }
 
 
+def after(seconds: float, samples: list[Sample]) -> list[Sample]:
+    return [it for it in samples if it["seconds"] >= seconds]
+
+
 def judge(samples: list[Sample], warm_up: float) -> Iterator[Finding]:
-    warm = [it for it in samples if it["seconds"] >= warm_up]
-    if len(warm) < FEWEST_SAMPLES:
-        raise BenchError(f"only {len(warm)} rounds ended after the warm-up: the machine is too busy")
+    warm = after(warm_up, samples)
     last = samples[-1]
     soak = f"{len(samples)} rounds of churn and {last['calls']:,} chained calls in {last['seconds']:.0f} s"
     for what, limits in ALLOWED_GROWTH.items():
@@ -66,14 +67,16 @@ def judge(samples: list[Sample], warm_up: float) -> Iterator[Finding]:
 
 def flatness(settings: Settings) -> Iterator[Finding]:
     seconds = settings.repeats(SECONDS)
+    warm_up = WARM_UP_SHARE * seconds
     samples: list[Sample] = []
     with open_rig(settings) as rig, (settings.output / "soak.csv").open("w", buffering=1) as file:
         churn, table, start = Churn(rig), csv.writer(file), time.monotonic()
-        for number in itertools.takewhile(lambda _: time.monotonic() < start + seconds, itertools.count()):
-            churn.round(number)
+        # On a busy machine, a quick soak may need longer for its few rounds.
+        while time.monotonic() < start + seconds or len(after(warm_up, samples)) < FEWEST_SAMPLES:
+            churn.round(len(samples))
             time.sleep(SETTLING_SECONDS)
             samples.append({"seconds": round(time.monotonic() - start), **sample(churn)})
-            if number == 0:
+            if len(samples) == 1:
                 table.writerow(samples[0])
             table.writerow(samples[-1].values())
-    yield from judge(samples, WARM_UP_SHARE * seconds)
+    yield from judge(samples, warm_up)
