@@ -10,6 +10,7 @@ use super::operators::{self, Outcome};
 /// A private-use character. A marker is an index between two of them.
 const MARK: char = '\u{e000}';
 const MAX_NESTING: usize = 16;
+pub const MAX_REFERENCES: usize = 250_000;
 /// These may mean something to YAML.
 const INDICATORS: &str = "-?:,[]{}#&*!|>'\"%@`";
 
@@ -46,7 +47,9 @@ impl Expansion {
         // A quoted default that stands for a whole value is YAML already, as faas-cli reads it.
         let is_yaml =
             depth == 0 || (is_quoted(rest) && (self.text.ends_with(": ") || self.text.ends_with("- ")));
-        while let Some(start) = rest.find(['$', MARK]) {
+        while !self.is_overfull()
+            && let Some(start) = rest.find(['$', MARK])
+        {
             self.append_written(&rest[..start], is_yaml);
             rest = &rest[start..];
             if let Some(tail) = rest.strip_prefix(MARK) {
@@ -59,12 +62,16 @@ impl Expansion {
                 self.mark(Reference::TwoDollars);
                 rest = tail;
             } else if let Some(tail) = rest.strip_prefix("${") {
-                let end = closing_brace(tail).filter(|_| depth < MAX_NESTING);
-                match end {
-                    Some(end) => self.append_reference(&tail[..end], surroundings, depth),
-                    None => self.mark(Reference::Malformed("${".to_owned())),
+                if let Some(end) = closing_brace(tail).filter(|_| depth < MAX_NESTING) {
+                    self.append_reference(&tail[..end], surroundings, depth);
+                    rest = &tail[end + 1..];
+                } else {
+                    // Each further `${` would search the line again.
+                    let (line, later) = tail.split_at(tail.find('\n').unwrap_or(tail.len()));
+                    self.mark(Reference::Malformed("${".to_owned()));
+                    self.append_written(line, is_yaml);
+                    rest = later;
                 }
-                rest = &tail[end.map_or(0, |end| end + 1)..];
             } else {
                 self.text.push('$');
                 rest = &rest[1..];
@@ -106,7 +113,14 @@ impl Expansion {
         self.mark(reference);
     }
 
+    pub fn is_overfull(&self) -> bool {
+        self.references.len() > MAX_REFERENCES
+    }
+
     fn mark(&mut self, reference: Reference) {
+        if self.is_overfull() {
+            return;
+        }
         self.text.push_str(&format!("{MARK}{}{MARK}", self.references.len()));
         self.references.push(reference);
     }

@@ -3,10 +3,17 @@
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter};
 
 use super::fields::Reader;
-use super::variables::Expansion;
+use super::variables::{Expansion, MAX_REFERENCES};
+
+/// Keys, values, lists and mappings. As with the text, each alias counts as all that it stands for.
+const MAX_NODES: usize = 250_000;
+const MAX_TEXT_MIB: usize = 64;
+const MAX_DEPTH: usize = 64;
+const SHORTEN: &str = "shorten it, or deploy some functions by the API";
 
 pub struct Node {
     pub line: u64,
@@ -41,6 +48,13 @@ fn parse_with(bytes: &[u8], reader: &mut Reader, expand: impl Fn(&str) -> Expans
         .map_err(|line| reader.error(line, "this line is not UTF-8 text: save the file as UTF-8"))
         .ok()?;
     let expansion = expand(&text.replace("\r\n", "\n").replace('\r', "\n"));
+    if expansion.is_overfull() {
+        reader.error(
+            None,
+            format!("the file passes the limit of {MAX_REFERENCES} uses of variables: {SHORTEN}"),
+        );
+        return None;
+    }
     match serde_saphyr::from_str_with_options(&expansion.text, options()) {
         Ok(root) => Some(build(root, &expansion, reader)),
         Err(error) => {
@@ -55,8 +69,11 @@ fn options() -> Options {
     let mut options = Options::default();
     options.with_snippet = false;
     options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
-    // Hundreds of functions may share one anchor. The other budgets still bound the expansion.
     if let Some(budget) = &mut options.budget {
+        (budget.max_nodes, budget.max_depth) = (MAX_NODES, MAX_DEPTH);
+        budget.max_total_scalar_bytes = MAX_TEXT_MIB << 20;
+        // Thousands of functions may share one anchor. The three above still bound the expansion.
+        (budget.max_aliases, budget.max_anchors, budget.max_merge_keys) = (MAX_NODES, MAX_NODES, MAX_NODES);
         budget.enforce_alias_anchor_ratio = false;
     }
     options
@@ -67,6 +84,9 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> (Option<u64>, String) {
     let rendered = error.render_with_formatter(&UserMessageFormatter);
     let cause = rendered.rsplit_once(" at line ").map_or(&*rendered, |(cause, _)| cause);
     let reported = error.location().map(|location| location.line());
+    if let Some(breach) = error.budget_breach() {
+        return (reported, explain_breach(breach));
+    }
     // A line that has lost its meaning reads as text, and the parser trips only on the next one.
     let mut suspects =
         (1..).zip(text.lines()).filter(|(line, _)| reported == Some(*line) || reported == Some(line + 1));
@@ -79,6 +99,17 @@ fn explain(error: &serde_saphyr::Error, text: &str) -> (Option<u64>, String) {
         _ => (reported, ""),
     });
     (line, format!("this is not valid YAML: {cause}{remedy}"))
+}
+
+fn explain_breach(breach: &BudgetBreach) -> String {
+    let limit = match breach {
+        BudgetBreach::Depth { .. } => format!("{MAX_DEPTH} levels of nesting"),
+        BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
+            format!("{MAX_TEXT_MIB} MiB of text")
+        }
+        _ => format!("{MAX_NODES} keys and values"),
+    };
+    format!("with its aliases written out, the file passes the limit of {limit}: {SHORTEN}")
 }
 
 /// What an editor or a web page leaves in a line that looks right.
