@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -17,7 +18,7 @@ from observe_fixtures import FORWARDER, FORWARDER_FILES, kept_call, live, total
 from scaling_fixtures import post
 from split_rig import LOGIN, Site
 from stock_provider import StockProvider
-from up_fixtures import wait_available
+from up_fixtures import private_session, wait_available
 
 
 @pytest.fixture(scope="module")
@@ -79,12 +80,26 @@ def test_steps_and_queued_calls_are_edges_of_their_own(up: Up) -> None:
     assert {("one", "two", "step"): (1, 0), (None, "two", "async"): (1, 0)}.items() <= edges(up).items()
 
 
+def invoke_from_dashboard(up: Up, target: str) -> str:
+    """Returns the call's id."""
+    url, login = f"http://{up.addresses['dashboard']}", dict(zip(("user", "password"), up.auth))
+    with private_session() as page:
+        token = page.post(f"{url}/session", json=login, timeout=DEADLINE).json()["token"]
+        call = json.dumps({"method": "GET", "target": target, "headers": []}) + "\n"
+        answer = page.post(f"{url}/invoke", call, headers={"x-qfaas-session": token}, timeout=DEADLINE)
+    return dict(json.loads(answer.text.partition("\n")[0])["headers"])["x-call-id"]
+
+
 def test_a_flood_is_counted_exactly_and_crowds_out_no_failed_or_slow_call(up: Up) -> None:
+    operators: list[str] = []
+
     def flood(number: int) -> None:
         if number == 50:
             headers = {"X-Call-Id": "failed", "X-Length": "0"}
             assert post(up, "busy/status/500", headers=headers).status_code == 500
-        assert post(up, "busy", headers={"X-Call-Id": "dashboard-1" if number == 60 else str(number)}).ok
+        if number == 60:
+            return operators.append(invoke_from_dashboard(up, "/function/busy"))
+        assert post(up, "busy", headers={"X-Call-Id": f"dashboard-{number:016x}"}).ok
 
     begun = time.monotonic()
     with up.call("busy/drip/slow", stream=True, headers={"X-Call-Id": "slow"}):
@@ -99,7 +114,7 @@ def test_a_flood_is_counted_exactly_and_crowds_out_no_failed_or_slow_call(up: Up
     (slowest,) = live(up, "/calls", function="busy", show="slow", limit=1)
     assert slowest["callId"] == "slow" and slowest["durationMs"] > held_ms / 4
     assert len(live(up, "/calls", function="busy")) <= 17
-    assert kept_call(up, "dashboard-1")["status"] == 200
+    assert kept_call(up, operators[0])["status"] == 200
     busy, overview = traffic(up, "busy"), live(up, window=60)
     assert (busy["errors"], sum(busy["series"]["calls"]), len(busy["series"]["p99Ms"])) == (1, 130, 30)
     assert 0 < busy["latencyMs"]["p50"] <= busy["latencyMs"]["p99"] <= slowest["durationMs"] * 1.07

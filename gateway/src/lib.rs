@@ -45,7 +45,7 @@ pub use dashboard::{DashboardOrigin, DashboardPlace};
 pub use lifecycle::{Gateway, Rules, Setup, StartError};
 pub use ports::{Addresses, BindError, Bound, Config};
 pub use provider_port::{PortConfig, ProviderPort};
-pub use public::{CertificateError, PublicCertificate};
+pub use public::{CertificateError, ClientLimits, PublicCertificate};
 pub use remote::{JoinError, RemoteProvider};
 pub use stock::StockProvider;
 pub use timeouts::Timeouts;

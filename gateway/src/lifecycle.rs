@@ -148,6 +148,8 @@ impl Plan {
             screen,
             certificates: Certificates::new(&setup.certificate)?,
             max_chain_depth,
+            room: timeouts.clients.room(),
+            stall_timeout: timeouts.clients.stall,
             https_port: ports.map_or(0, |ports| ports.addresses.https.port()),
             is_parting: Arc::default(),
             closing,

@@ -16,7 +16,6 @@ use crate::context::Context;
 use crate::directory::{Directory, Function};
 use crate::invoke::{self, Invoker};
 use crate::pipeline::{self, Pipeline};
-use crate::public::lingering;
 use crate::screen::Screen;
 use crate::stamp::{Origin, Stamp};
 use crate::{access_log, api, target};
@@ -46,10 +45,9 @@ impl Router {
 
     /// `address` is the client's.
     pub async fn route_public(&self, request: Request<Body>, address: HeaderValue) -> Response<Body> {
-        let (request, upload) = lingering(request);
         let (mut head, body) = request.into_parts();
         headers::to_origin_form(&mut head);
-        upload.outlasted_by(self.route(head, body, Origin::Outside { address }).await)
+        self.route(head, body, Origin::Outside { address }).await
     }
 
     async fn route(&self, mut head: request::Parts, body: Body, origin: Origin) -> Response<Body> {

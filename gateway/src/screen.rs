@@ -34,7 +34,7 @@ pub(crate) enum Role {
 
 impl Screen {
     pub fn is_needed(&self) -> bool {
-        !matches!(self.role, Role::Direct) || self.timeouts != Timeouts::default() || !self.scale_from_zero
+        !matches!(self.role, Role::Direct) || self.timeouts.limit_requests() || !self.scale_from_zero
     }
 
     pub async fn around(

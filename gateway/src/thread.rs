@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use qfaas_api::link::LinkSettings;
 use qfaas_api::provider::Provider;
+use qfaas_transport::socket::room::Room;
 use qfaas_transport::{Acceptor, Dialer, Keyring, Listener, Server};
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -37,6 +38,9 @@ pub(crate) struct Shared {
     pub screen: Screen,
     pub certificates: Certificates,
     pub max_chain_depth: std::num::NonZeroUsize,
+    /// For the connections to the public ports.
+    pub room: Arc<Room>,
+    pub stall_timeout: Duration,
     pub https_port: u16,
     /// Has HTTP/1.1 clients take their next call to another gateway.
     pub is_parting: Arc<AtomicBool>,
@@ -121,7 +125,7 @@ impl Assignment {
         ));
         let front = Rc::new(Front::new(Rc::clone(&router), shared));
         if let Some(doors) = self.doors {
-            doors.open(shared.closing.clone())?;
+            doors.open(shared)?;
         }
         if let Some(socket) = self.http3 {
             Rc::clone(&front).serve_http3(socket)?;

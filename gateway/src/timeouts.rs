@@ -1,4 +1,4 @@
-//! OpenFaaS's limits on a whole request. None has a default, so that a function's `exec_timeout` is enough.
+//! OpenFaaS's limits on a whole request have no default, so that a function's `exec_timeout` is enough.
 
 use std::cell::Cell;
 use std::fmt;
@@ -13,6 +13,8 @@ use http_body::{Body as HttpBody, Frame, SizeHint};
 use qfaas_transport::{Body, BoxError, headers, platform_error, upgrade};
 use tokio::time::{Instant, Sleep, sleep_until, timeout_at};
 
+use crate::ClientLimits;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timeouts {
     /// For the request's body to arrive.
@@ -21,6 +23,8 @@ pub struct Timeouts {
     pub write: Option<Duration>,
     /// The same, for all but a stream of logs.
     pub upstream: Option<Duration>,
+    /// The listeners enforce these.
+    pub clients: ClientLimits,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +40,10 @@ impl fmt::Display for Limit {
 }
 
 impl Timeouts {
+    pub(crate) fn limit_requests(&self) -> bool {
+        self.read.or(self.write).or(self.upstream).is_some()
+    }
+
     /// The one that would end a function's answer first.
     pub(crate) fn on_answers(self) -> Option<Limit> {
         let limits = [("upstream_timeout", self.upstream), ("write_timeout", self.write)];

@@ -19,6 +19,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{UnixListener, UnixStream};
 
+use crate::socket::framing;
 use crate::{Body, BoxError, Reply, headers, platform_error};
 
 const PAUSE_WHEN_EXHAUSTED: Duration = Duration::from_millis(100);
@@ -47,7 +48,8 @@ pub async fn accept(listener: &UnixListener) -> UnixStream {
 
 /// Serves one client until it leaves. An error is the client's own to see, on its end.
 pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, uplink: Rc<impl Uplink>) {
-    let service = service_fn(|request| relay(Rc::clone(&uplink), request));
+    let (stream, heads) = framing::watch(stream);
+    let service = service_fn(|request| relay(Rc::clone(&uplink), &heads, request));
     let mut connection =
         pin!(http1::Builder::new().auto_date_header(false).serve_connection(TokioIo::new(stream), service));
     tokio::select! {
@@ -58,7 +60,14 @@ pub async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, uplink: Rc<impl 
     let _ = connection.await;
 }
 
-async fn relay(uplink: Rc<impl Uplink>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+async fn relay(
+    uplink: Rc<impl Uplink>,
+    heads: &framing::Heads,
+    mut request: Request<Incoming>,
+) -> Result<Response<Body>, Infallible> {
+    if let Some(refusal) = heads.refusal(request.headers_mut()) {
+        return Ok(refusal);
+    }
     let started = Instant::now();
     let (mut head, body) = request.into_parts();
     let (body, uploaded) = Upload::watch(body);

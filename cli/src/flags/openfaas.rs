@@ -1,6 +1,7 @@
-//! OpenFaaS's own variables, each also a flag.
+//! OpenFaaS's own variables, each also a flag, and those of qfaas that go with them.
 
 use std::io::ErrorKind;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use clap::builder::BoolishValueParser;
 use qfaas_api::credentials::Secret;
 use qfaas_api::duration;
-use qfaas_gateway::{BasicAuth, Guard};
+use qfaas_gateway::{BasicAuth, ClientLimits, Guard};
 use qfaas_provider::DataFolder;
 
 /// OpenFaaS's default for `secret_mount_path`.
@@ -93,15 +94,34 @@ pub struct Timeouts {
     /// How long any answer may take to end [default: no limit but the function's exec_timeout]
     #[arg(long, env = "write_timeout", value_name = "DURATION", value_parser = duration::parse)]
     write_timeout: Option<Duration>,
+
+    /// How long a client may take nothing of its answer, from 1s to 24h [default: 60s]
+    #[arg(long, env = "QFAAS_STALL_TIMEOUT", value_name = "DURATION", value_parser = stall_limit)]
+    #[arg(help_heading = "Clients")]
+    stall_timeout: Option<Duration>,
+
+    /// Connections at once; never more than three quarters of the limit on open files
+    #[arg(long, env = "QFAAS_MAX_CONNECTIONS", value_name = "N", help_heading = "Clients")]
+    #[arg(default_value_t = ClientLimits::default().connections)]
+    max_connections: NonZeroUsize,
 }
 
 impl Timeouts {
-    /// Zero is no limit.
+    /// Zero is no limit, for those of OpenFaaS.
     pub fn with(&self, upstream: Option<Duration>) -> qfaas_gateway::Timeouts {
         let [read, write, upstream] = [self.read_timeout, self.write_timeout, upstream]
             .map(|limit| limit.filter(|limit| !limit.is_zero()));
-        qfaas_gateway::Timeouts { read, write, upstream }
+        let stall = self.stall_timeout.unwrap_or(ClientLimits::default().stall);
+        let clients = ClientLimits { connections: self.max_connections, stall };
+        qfaas_gateway::Timeouts { read, write, upstream, clients }
     }
+}
+
+/// The kernel takes it in milliseconds, as a signed 32-bit number.
+fn stall_limit(text: &str) -> Result<Duration, String> {
+    let limit = duration::parse(text).map_err(|error| error.to_string())?;
+    let possible = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
+    possible.contains(&limit).then_some(limit).ok_or_else(|| "it must be from 1s to 24h".to_owned())
 }
 
 /// What only a gateway has.

@@ -6,7 +6,7 @@ use std::time::Instant;
 use http::Response;
 use qfaas_api::traffic::{DEFAULT_WAIT_FOR_START, Rate};
 use qfaas_transport::Body;
-use rustix::process::{Resource, getrlimit};
+use qfaas_transport::socket::room::descriptor_limit;
 use tokio::time::{sleep, timeout};
 
 use super::refusals;
@@ -14,9 +14,7 @@ use crate::context::Context;
 use crate::directory::Function;
 
 /// A call can take two descriptors, so a function that hangs leaves a third of them to the others.
-static MOST_OPEN: LazyLock<usize> = LazyLock::new(|| {
-    getrlimit(Resource::Nofile).current.and_then(|limit| (limit / 3).try_into().ok()).unwrap_or(usize::MAX)
-});
+static MOST_OPEN: LazyLock<usize> = LazyLock::new(|| descriptor_limit() / 3);
 
 pub(crate) fn refusal(function: &Function, context: &Context<'_>, now: Instant) -> Option<Response<Body>> {
     if function.meter.holders() > *MOST_OPEN {

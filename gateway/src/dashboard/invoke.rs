@@ -12,17 +12,14 @@ use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, reque
 use http_body::Frame;
 use http_body_util::{BodyDataStream, StreamBody};
 use qfaas_api::json::MAX_BODY_BYTES;
+use qfaas_transport::socket::framing::MAX_HEADER_LINES;
 use qfaas_transport::{Body, headers, platform_error};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Dashboard, shield};
-use crate::live::BY_OPERATOR;
 use crate::public::client_address;
 use crate::{api, asynchronous, pipeline, target};
-
-/// As on any HTTP/1.1 hop.
-const MAX_HEADERS: usize = 100;
 
 #[derive(Deserialize)]
 struct Call {
@@ -44,7 +41,7 @@ impl Dashboard {
         if let Ok(public) = HeaderValue::try_from(format!("{host}:{}", self.public_port)) {
             request.headers_mut().entry(HOST).or_insert(public);
         }
-        if let Ok(id) = HeaderValue::try_from(format!("{BY_OPERATOR}{:016x}", fastrand::u64(..))) {
+        if let Ok(id) = HeaderValue::try_from(self.shared.directory.live.operator_calls.new_id()) {
             request.headers_mut().entry(headers::CALL_ID).or_insert(id);
         }
         wrap(self.router.route_public(request, client_address((client, 0).into())).await)
@@ -67,8 +64,8 @@ fn unwrap(envelope: Bytes) -> Result<Request<Body>, String> {
     if !(target::is_function(uri) || pipeline::is_pipeline(uri) || asynchronous::is_async(uri)) {
         return Err("A call goes to /function/, /async-function/ or /chain/.".to_owned());
     }
-    if call.headers.len() > MAX_HEADERS {
-        return Err(format!("A call has at most {MAX_HEADERS} headers."));
+    if call.headers.len() > MAX_HEADER_LINES {
+        return Err(format!("A call has at most {MAX_HEADER_LINES} headers."));
     }
     for (name, value) in &call.headers {
         let field = HeaderName::try_from(name.as_str()).ok().zip(HeaderValue::try_from(value.as_str()).ok());

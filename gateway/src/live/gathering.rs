@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rustc_hash::FxHasher;
 
-use super::recent::{CallId, Hop, MAX_HOPS, Recent, Trace};
+use super::recent::{Hop, MAX_HOPS, Recent, Trace};
 use super::{Node, is_error};
 
 const SLOTS: usize = 256;
@@ -23,9 +23,8 @@ pub(super) struct Gathering {
 }
 
 impl Gathering {
-    pub fn new(call_id: &[u8], home: &Arc<Recent>) -> Arc<Self> {
-        let trace = Mutex::new(Trace::new(CallId::new(call_id)));
-        Arc::new(Self { home: Arc::clone(home), begun: AtomicU32::new(0), trace })
+    pub fn new(trace: Trace, home: &Arc<Recent>) -> Arc<Self> {
+        Arc::new(Self { home: Arc::clone(home), begun: AtomicU32::new(0), trace: Mutex::new(trace) })
     }
 
     pub fn next_number(&self) -> u32 {

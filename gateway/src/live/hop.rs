@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue};
 use qfaas_transport::{Via, headers};
 
 use super::gathering::{Gathering, Place};
-use super::recent::{BY_OPERATOR, CallId, Hop, Recent, Trace};
+use super::recent::{CallId, Hop, Recent, Trace};
 use super::tallies::{Ended, Shard};
 use super::{Edge, Kind, Live, Node, is_error};
 use crate::admission;
@@ -83,7 +83,8 @@ impl Recorder {
         };
         let (recorder, home) = (Rc::clone(self), &function.meter.recent);
         let stands_alone = depth == 0 && !context.trail.has_steps.get();
-        if stands_alone && home.is_flooded(now) && !call_id.starts_with(BY_OPERATOR.as_bytes()) {
+        let by_operator = self.live.operator_calls.redeem(call_id);
+        if stands_alone && home.is_flooded(now) && !by_operator {
             let filing = Filing::IfRemarkable(CallId::new(call_id));
             return OpenHop { recorder, filing, hop: Hop::begun(edge, 0, None, now), is_waiting: false };
         }
@@ -91,7 +92,9 @@ impl Recorder {
             let is_nested = depth > 0 && edge.kind == Kind::Call;
             match is_nested.then(|| open.parent(open.key(call_id, caller), depth)).flatten() {
                 Some(parent) => (parent.gathering, Some(parent.number)),
-                None => (Gathering::new(call_id, home), None),
+                None => {
+                    (Gathering::new(Trace { by_operator, ..Trace::new(CallId::new(call_id)) }, home), None)
+                }
             }
         });
         let place = Place { gathering: Arc::clone(gathering), number: gathering.next_number(), depth };

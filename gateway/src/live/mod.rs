@@ -5,6 +5,7 @@ mod api;
 mod gathering;
 mod hop;
 mod latency;
+mod operators;
 mod overview;
 mod recent;
 mod tallies;
@@ -21,7 +22,8 @@ use serde::Serialize;
 pub(crate) use self::api::routes;
 use self::gathering::OpenHops;
 pub(crate) use self::hop::{OpenHop, Recorder, Trail};
-pub(crate) use self::recent::{BY_OPERATOR, Recent};
+use self::operators::OperatorCalls;
+pub(crate) use self::recent::Recent;
 use self::tallies::Tallies;
 use crate::directory::Function;
 
@@ -32,11 +34,17 @@ pub(crate) struct Live {
     since: Timestamp,
     tallies: Tallies,
     open: OpenHops,
+    pub operator_calls: OperatorCalls,
 }
 
 impl Default for Live {
     fn default() -> Self {
-        Self { since: Timestamp::now(), tallies: Tallies::new(Instant::now()), open: OpenHops::default() }
+        Self {
+            since: Timestamp::now(),
+            tallies: Tallies::new(Instant::now()),
+            open: OpenHops::default(),
+            operator_calls: OperatorCalls::default(),
+        }
     }
 }
 

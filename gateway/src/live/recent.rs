@@ -16,14 +16,11 @@ pub(super) const MAX_HOPS: usize = 128;
 const LATEST: usize = 10;
 const FAILED: usize = 10;
 const SLOWEST: usize = 5;
+const OPERATORS: usize = 3;
 const CALL_ID_BYTES: usize = 64;
 
 /// Calls of one hop that fill `latest` within this time are a flood, and for as long again no more are wanted.
 const FLOOD: Duration = Duration::from_millis(100);
-
-/// Starts the id of a call from the dashboard, which then looks for its waterfall.
-pub(crate) const BY_OPERATOR: &str = "dashboard-";
-const OPERATORS: usize = 3;
 
 #[derive(Clone)]
 pub(super) struct Hop {
@@ -87,11 +84,19 @@ pub(super) struct Trace {
     pub hops: Vec<Hop>,
     pub left_out: u32,
     pub failed: bool,
+    pub by_operator: bool,
 }
 
 impl Trace {
     pub fn new(call_id: CallId) -> Self {
-        Self { id: fastrand::u64(..), call_id, hops: Vec::new(), left_out: 0, failed: false }
+        Self {
+            id: fastrand::u64(..),
+            call_id,
+            hops: Vec::new(),
+            left_out: 0,
+            failed: false,
+            by_operator: false,
+        }
     }
 }
 
@@ -155,7 +160,7 @@ impl Recent {
     pub(super) fn file(&self, trace: Trace) {
         let Some(call) = Filed::new(trace) else { return };
         let Shelves { latest, failed, operators, slowest } = &mut *self.shelves.lock();
-        if call.trace.call_id.0.starts_with(BY_OPERATOR.as_bytes()) {
+        if call.trace.by_operator {
             return put(operators, OPERATORS, call);
         }
         if call.trace.failed {
@@ -244,7 +249,7 @@ mod tests {
     #[test]
     fn a_flood_sets_what_is_slow_and_leaves_an_operators_call() {
         let (recent, now) = (Recent::default(), Instant::now());
-        recent.file(Trace { call_id: CallId::new(b"dashboard-1"), ..call(1, now, 0, 1) });
+        recent.file(Trace { by_operator: true, ..call(1, now, 0, 1) });
         assert!(recent.is_slow(Duration::from_millis(1)));
         (2..100).for_each(|id| recent.file(call(id, now, 3, 1)));
         assert!(!recent.is_slow(Duration::from_millis(3)) && recent.is_slow(Duration::from_millis(4)));

@@ -1,17 +1,15 @@
 //! The metrics port: `/metrics` and `/healthz`.
 
-use std::convert::Infallible;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use qfaas_transport::{Body, BoxError, platform_error, socket};
+use qfaas_transport::{Body, BoxError, platform_error};
 use tokio::net::TcpListener;
 
+use crate::public::side_port;
 use crate::scale;
 use crate::thread::Shared;
 
@@ -19,21 +17,20 @@ use crate::thread::Shared;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let room = side_port::room("connections to the metrics port");
     loop {
-        let (stream, _) = socket::accept(&listener).await;
-        let shared = Arc::clone(&shared);
-        let service = hyper::service::service_fn(move |request| answer(Arc::clone(&shared), request));
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
-        tokio::task::spawn_local(builder.serve_connection(TokioIo::new(stream), service));
+        let (stream, _, seat) = room.accept(&listener).await;
+        let (ending, shared) = (shared.ending.clone(), Arc::clone(&shared));
+        let respond = async move |request| answer(&shared, request).await;
+        tokio::task::spawn_local(side_port::converse(stream, Rc::new(seat), IDLE_TIMEOUT, ending, respond));
     }
 }
 
-async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
+async fn answer(shared: &Shared, request: Request<Body>) -> Response<Body> {
     let reads = matches!(*request.method(), Method::GET | Method::HEAD);
-    Ok(match request.uri().path() {
+    match request.uri().path() {
         "/healthz" if reads => Response::new(String::from("OK").into()),
-        "/metrics" if reads => scrape(&shared).await.unwrap_or_else(|error| {
+        "/metrics" if reads => scrape(shared).await.unwrap_or_else(|error| {
             let message = format_args!("The metrics cannot be written: {error}.");
             platform_error(StatusCode::INTERNAL_SERVER_ERROR, "metrics-failed", message)
         }),
@@ -41,7 +38,7 @@ async fn answer(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respo
             let message = "This port answers GET /metrics and GET /healthz.";
             platform_error(StatusCode::NOT_FOUND, "no-such-route", message)
         }
-    })
+    }
 }
 
 async fn scrape(shared: &Shared) -> Result<Response<Body>, BoxError> {

@@ -12,7 +12,9 @@ use http::Request;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use qfaas_transport::{LocalExecutor, headers, socket};
+use qfaas_transport::socket::framing;
+use qfaas_transport::socket::room::{Room, Seat};
+use qfaas_transport::{LocalExecutor, headers};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -33,6 +35,7 @@ pub(super) struct Door {
     /// Served inside TLS only.
     pub api: Api,
     pub metrics: Arc<ApiMetrics>,
+    pub room: Arc<Room>,
     pub handoffs: Vec<mpsc::Sender<Accepted>>,
     /// Watches outlast it, so that gateways hear of each worker that drains.
     pub closing: CancellationToken,
@@ -43,30 +46,46 @@ impl Door {
         let door = Rc::new(self);
         let accept = async {
             for thread in (0..door.handoffs.len()).cycle() {
-                let (stream, peer) = socket::accept(&listener).await;
-                tokio::task::spawn_local(Rc::clone(&door).greet(stream, peer, thread));
+                let (stream, peer, seat) = door.room.accept(&listener).await;
+                tokio::task::spawn_local(Rc::clone(&door).greet(stream, peer, seat, thread));
             }
         };
         door.closing.run_until_cancelled(accept).await;
     }
 
-    async fn greet(self: Rc<Self>, stream: TcpStream, peer: SocketAddr, thread: usize) -> Option<()> {
+    async fn greet(
+        self: Rc<Self>,
+        stream: TcpStream,
+        peer: SocketAddr,
+        seat: Seat,
+        thread: usize,
+    ) -> Option<()> {
         let mut first = [0];
-        timeout(FIRST_BYTE_TIMEOUT, stream.peek(&mut first)).await.ok()?.ok()?;
+        seat.unless_evicted(timeout(FIRST_BYTE_TIMEOUT, stream.peek(&mut first))).await?.ok()?.ok()?;
         if first != [TLS_HANDSHAKE_RECORD] {
-            return self.handoffs[thread].send(Accepted::plain(stream.into_std().ok()?, peer)).await.ok();
+            return self.handoffs[thread]
+                .send(Accepted::plain(stream.into_std().ok()?, peer, seat))
+                .await
+                .ok();
         }
+        let seat = Rc::new(seat);
+        seat.unless_evicted(self.serve_tls(stream, peer, Rc::clone(&seat))).await?
+    }
+
+    async fn serve_tls(self: Rc<Self>, stream: TcpStream, peer: SocketAddr, seat: Rc<Seat>) -> Option<()> {
         // The watch's heartbeats then find a gateway that has vanished.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(qfaas_api::watch::SILENCE_LIMIT)).ok()?;
         let handshake = SslStreamBuilder::new(Ssl::new(self.certificates.for_tcp()).ok()?, stream).accept();
-        let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.ok()?;
+        let (stream, heads) = framing::watch(timeout(HANDSHAKE_TIMEOUT, handshake).await.ok()?.ok()?);
 
         let used = Rc::new(std::cell::Cell::new(false));
         let (door, note_use) = (Rc::clone(&self), Rc::clone(&used));
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             note_use.set(true);
             let (door, (mut head, body)) = (Rc::clone(&door), request.into_parts());
+            let call = seat.begin_call();
+            let refusal = call.refusal().or_else(|| heads.refusal(&mut head.headers));
             headers::to_origin_form(&mut head);
             // Whatever the client says here is replaced.
             head.headers.remove(headers::FORWARDED_FOR);
@@ -75,7 +94,11 @@ impl Door {
             );
             async move {
                 let serve = async |head| door.api.serve(head, body.into()).await;
-                Ok::<_, Infallible>(door.metrics.around(head, serve).await)
+                let response = match refusal {
+                    Some(refusal) => refusal,
+                    None => door.metrics.around(head, serve).await,
+                };
+                Ok::<_, Infallible>(response.map(|body| body.holding(call)))
             }
         });
         let mut builder = auto::Builder::new(LocalExecutor);

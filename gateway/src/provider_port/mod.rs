@@ -17,6 +17,7 @@ pub(crate) use self::metrics::ApiMetrics;
 use crate::api::Api;
 use crate::lifecycle::{Layout, Plan};
 use crate::ports::{bind_tcp, bind_workers};
+use crate::public::notice_lost_clients;
 use crate::screen::Role;
 use crate::{BindError, Gateway, Setup, StartError};
 
@@ -71,9 +72,11 @@ impl ProviderPort {
             certificates: plan.shared.certificates.clone(),
             api: Api::of_provider(inside_tls.route("/metrics", scrape), guard, closing.clone()),
             metrics,
+            room: Arc::clone(&plan.shared.room),
             handoffs: plan.handoffs.clone(),
             closing,
         };
+        notice_lost_clients(&self.listener, plan.shared.stall_timeout)?;
         let gateway = plan.spawn()?;
         tokio::task::spawn_local(door.open(tokio::net::TcpListener::from_std(self.listener)?));
         Ok(gateway)

@@ -11,19 +11,22 @@ use std::time::Duration;
 use boring::ssl::SslContextBuilder;
 use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
-use http::header::EXPECT;
+use http::header::{CONNECTION, EXPECT};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::BodyExt;
+use qfaas_transport::socket::room::Seat;
 use qfaas_transport::{Body, http3, platform_error, upgrade};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
+use tokio::time::timeout;
+use tokio_quiche::http3::driver::{H3Command, RequestSender, ServerH3Command, StreamShutdown};
 use tokio_quiche::http3::driver::{InboundFrame, InboundFrameStream, IncomingH3Headers};
 use tokio_quiche::http3::driver::{OutboundFrame, OutboundFrameSender, ServerH3Event};
 use tokio_quiche::http3::settings::Http3Settings;
 use tokio_quiche::metrics::DefaultMetrics;
 use tokio_quiche::quic::ConnectionHook;
-use tokio_quiche::quiche::h3::{Header, NameValue};
+use tokio_quiche::quiche::h3::{Header, NameValue, WireErrorCode};
 use tokio_quiche::settings::{CertificateKind, Hooks, QuicSettings, TlsCertificatePaths};
 use tokio_quiche::socket::QuicListener;
 use tokio_quiche::{ConnectionParams, InitialQuicConnection, ServerH3Driver};
@@ -36,6 +39,14 @@ use super::{
 
 /// During a stop, how long the ends of the last answers have to reach the client.
 const LINGER: Duration = Duration::from_millis(500);
+
+/// What the calls of one connection share.
+struct Client {
+    address: HeaderValue,
+    seat: Rc<Seat>,
+    stops: Stops,
+    driver: RequestSender<ServerH3Command, H3Command>,
+}
 
 impl ConnectionHook for Certificates {
     fn create_custom_ssl_context_builder(&self, _: TlsCertificatePaths<'_>) -> Option<SslContextBuilder> {
@@ -81,23 +92,21 @@ impl Front {
         self: Rc<Self>,
         arrival: InitialQuicConnection<tokio::net::UdpSocket, DefaultMetrics>,
     ) {
-        let address = client_address(arrival.peer_addr());
+        let (address, seat) = (client_address(arrival.peer_addr()), Rc::new(self.room.admit()));
         let mut settings = Http3Settings::default();
         settings.max_header_list_size = Some(MAX_SECTION_BYTES.into());
         settings.enable_extended_connect = true;
         settings.post_accept_timeout = Some(IDLE_TIMEOUT);
         let (driver, mut controller) = ServerH3Driver::new(settings);
-        let (driver, stops) = stop_watch::watch(driver);
+        let (hang_up, ordered) = oneshot::channel();
+        let (driver, stops) = stop_watch::watch(driver, ordered);
         let _connection = arrival.start(driver);
+        let client = Rc::new(Client { address, seat, stops, driver: controller.h3_cmd_sender() });
         let calls = TaskTracker::new();
         let take_calls = async {
             while let Some(event) = controller.event_receiver_mut().recv().await {
                 if let ServerH3Event::Headers { incoming_headers, .. } = event {
-                    calls.spawn_local(Rc::clone(&self).answer(
-                        incoming_headers,
-                        address.clone(),
-                        stops.clone(),
-                    ));
+                    calls.spawn_local(Rc::clone(&self).answer(incoming_headers, Rc::clone(&client)));
                 }
             }
         };
@@ -111,16 +120,20 @@ impl Front {
         tokio::select! {
             () = take_calls => {}
             () = finish => {}
+            () = client.seat.evicted() => hang_up.send(()).unwrap_or_default(),
         }
     }
 
-    async fn answer(
-        self: Rc<Self>,
-        incoming: IncomingH3Headers,
-        address: HeaderValue,
-        stops: Stops,
-    ) -> Option<()> {
+    async fn answer(self: Rc<Self>, incoming: IncomingH3Headers, client: Rc<Client>) -> Option<()> {
+        let (call, seat, address) = (client.seat.begin_call(), &client.seat, client.address.clone());
         let IncomingH3Headers { stream_id, headers, mut send, recv, read_fin, .. } = incoming;
+        if let Some(mut refusal) = call.refusal() {
+            refusal.headers_mut().remove(CONNECTION);
+            write_response(&mut send, refusal, false, LINGER).await;
+            // The connection ends with this call.
+            tokio::time::sleep(LINGER).await;
+            return Some(());
+        }
         let caller = send.get_ref()?.clone();
         let reply = async {
             let unanswered = Rc::new(send.get_ref()?.clone());
@@ -130,26 +143,34 @@ impl Front {
                     (platform_error(StatusCode::SERVICE_UNAVAILABLE, "rejected", message), false)
                 }
                 Ok(request) if upgrade::is_marked(request.headers()) => {
-                    let mut response = upgrade::answer_extended_connect(self.route(request, address).await);
+                    let mut response =
+                        upgrade::answer_extended_connect(self.route(request, address, seat).await);
                     upgrade::unmark(response.headers_mut());
                     (response, false)
                 }
                 Ok(request) => {
                     let head_only = request.method() == Method::HEAD;
-                    (self.route(request, address).await, head_only)
+                    (self.route(request, address, seat).await, head_only)
                 }
                 Err(fault) => {
-                    let message = format_args!("The request is malformed: {fault}.");
+                    let message = format_args!("The request is malformed: {fault}. The call did not run.");
                     (platform_error(StatusCode::BAD_REQUEST, "bad-request", message), false)
                 }
             };
             drop(unanswered);
-            write_response(&mut send, response, head_only).await
+            let written = write_response(&mut send, response, head_only, self.stall_timeout).await;
+            if written == Some(Written::Untaken) {
+                // Unlike a dropped sender, this does not wait for the client to take what is queued.
+                let code = WireErrorCode::RequestCancelled as u64;
+                let shutdown = StreamShutdown::Both { read_error_code: code, write_error_code: code };
+                client.driver.send(H3Command::ShutdownStream { stream_id, shutdown }).ok()?;
+            }
+            Some(())
         };
         tokio::select! {
             biased;
             replied = reply => replied,
-            () = stops.caller_left(stream_id, caller) => None,
+            () = client.stops.clone().caller_left(stream_id, caller) => None,
         }
     }
 }
@@ -165,6 +186,9 @@ fn read_request(
     upgrade::unmark(&mut head.headers);
     match protocol {
         Some(name) if head.method == Method::CONNECT && name.value().eq_ignore_ascii_case(b"websocket") => {
+            if http3::content_length(&head.headers)?.is_some_and(|length| length > 0) {
+                return Err(http3::Malformed("a WebSocket has no Content-Length"));
+            }
             upgrade::from_extended_connect(&mut head);
         }
         Some(_) if head.method != Method::CONNECT => {
@@ -182,28 +206,38 @@ fn read_request(
     Ok(Request::from_parts(head, body))
 }
 
+#[derive(PartialEq)]
+enum Written {
+    Whole,
+    /// The client took nothing for too long.
+    Untaken,
+}
+
 /// Returning early drops the sender with no last frame, which resets the stream.
 async fn write_response(
     send: &mut OutboundFrameSender,
     response: Response<Body>,
     head_only: bool,
-) -> Option<()> {
+    stall_timeout: Duration,
+) -> Option<Written> {
     let (head, mut body) = response.into_parts();
     let status = Header::new(b":status", head.status.as_str().as_bytes());
-    send.send(OutboundFrame::Headers(std::iter::once(status).chain(fields(&head.headers)).collect(), None))
-        .await
-        .ok()?;
-    while !head_only && let Some(frame) = body.frame().await {
-        let (frame, last) = match frame.ok()?.into_data().map_err(Frame::into_trailers) {
-            Ok(data) => (OutboundFrame::Body(data, body.is_end_stream()), body.is_end_stream()),
-            Err(trailers) => (OutboundFrame::Trailers(fields(&trailers.ok()?).collect(), None), true),
-        };
-        send.send(frame).await.ok()?;
+    let mut next =
+        (OutboundFrame::Headers(std::iter::once(status).chain(fields(&head.headers)).collect(), None), false);
+    loop {
+        let (frame, last) = next;
+        let Ok(sent) = timeout(stall_timeout, send.send(frame)).await else { return Some(Written::Untaken) };
+        sent.ok()?;
         if last {
-            return Some(());
+            return Some(Written::Whole);
         }
+        let frame = if head_only { None } else { body.frame().await.transpose().ok()? };
+        next = match frame.map(|frame| frame.into_data().map_err(Frame::into_trailers)) {
+            Some(Ok(data)) => (OutboundFrame::Body(data, body.is_end_stream()), body.is_end_stream()),
+            Some(Err(trailers)) => (OutboundFrame::Trailers(fields(&trailers.ok()?).collect(), None), true),
+            None => (OutboundFrame::Body(Bytes::new(), true), true),
+        };
     }
-    send.send(OutboundFrame::Body(Bytes::new(), true)).await.ok()
 }
 
 fn fields(headers: &HeaderMap) -> impl Iterator<Item = Header> {

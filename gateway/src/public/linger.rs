@@ -2,7 +2,8 @@
 //! through, and report an upload that is cut short as the error instead.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::rc::Rc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +12,8 @@ use http::header::EXPECT;
 use http::{Request, Response, Version};
 use http_body::{Body as _, Frame, SizeHint};
 use http_body_util::{BodyExt, StreamBody};
-use qfaas_transport::{Body, BoxError};
+use qfaas_transport::socket::room::{AwaitedUpload, Seat};
+use qfaas_transport::{Body, BoxError, upgrade};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -22,7 +24,7 @@ const STALL: Duration = Duration::from_secs(1);
 const SMALL_UPLOAD: u64 = 65_535;
 
 /// If the request's body is dropped before its end, the rest is read and thrown away for a while.
-pub(crate) fn lingering(request: Request<Body>) -> (Request<Body>, Upload) {
+pub(super) fn lingering(request: Request<Body>, seat: &Rc<Seat>) -> (Request<Body>, Upload) {
     if request.body().is_end_stream() {
         return (request, Upload(None));
     }
@@ -31,11 +33,16 @@ pub(crate) fn lingering(request: Request<Body>) -> (Request<Body>, Upload) {
     let is_followed = request.version() == Version::HTTP_2
         && request.body().size_hint().exact().is_some_and(|length| length > SMALL_UPLOAD);
     let (progress, upload) = is_followed.then(|| watch::channel(())).unzip();
-    (request.map(|body| Body::boxed(Lingering { body, flowing, progress })), Upload(upload))
+    // A WebSocket's client may be silent for as long as it likes.
+    let seat = (!upgrade::is_marked(request.headers())).then(|| Rc::clone(seat));
+    (
+        request.map(|body| Body::boxed(Lingering { body, flowing, progress, seat, awaited: None })),
+        Upload(upload),
+    )
 }
 
 /// Changes with each piece of a large HTTP/2 upload, and closes at its end.
-pub(crate) struct Upload(Option<watch::Receiver<()>>);
+pub(super) struct Upload(Option<watch::Receiver<()>>);
 
 impl Upload {
     /// Passes a success on at once, but its end only after the upload's. curl 7.88 misses the end of a
@@ -65,6 +72,9 @@ struct Lingering {
     body: Body,
     flowing: bool,
     progress: Option<watch::Sender<()>>,
+    seat: Option<Rc<Seat>>,
+    /// While the client owes more, so that slow senders can't fill the room.
+    awaited: Option<AwaitedUpload>,
 }
 
 impl http_body::Body for Lingering {
@@ -76,7 +86,13 @@ impl http_body::Body for Lingering {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         self.flowing = true;
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+            if self.awaited.is_none() {
+                self.awaited = self.seat.as_ref().map(Seat::await_upload);
+            }
+            return Poll::Pending;
+        };
+        self.awaited = None;
         self.flowing = matches!(frame, Some(Ok(_)));
         if !self.flowing || self.body.is_end_stream() {
             self.progress = None;

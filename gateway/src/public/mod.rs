@@ -3,7 +3,10 @@
 mod abortive;
 mod certificates;
 mod http3;
+mod limits;
 mod linger;
+pub(crate) mod side_port;
+mod stall;
 mod stop_watch;
 mod tcp;
 
@@ -13,14 +16,16 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use http::{HeaderValue, Request, Response};
+use qfaas_transport::socket::room::{Room, Seat};
 use qfaas_transport::{Body, upgrade};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub(crate) use certificates::Certificates;
 pub use certificates::{CertificateError, PublicCertificate};
-pub(crate) use linger::lingering;
+pub use limits::ClientLimits;
 pub(crate) use tcp::{Accepted, Doors, notice_lost_clients};
 
 use crate::router::Router;
@@ -45,6 +50,8 @@ const MAX_SECTION_BYTES: u32 = 4 * qfaas_transport::MAX_HEADER_BYTES as u32;
 pub(crate) struct Front {
     router: Rc<Router>,
     certificates: Certificates,
+    room: Arc<Room>,
+    stall_timeout: Duration,
     alt_svc: HeaderValue,
     is_parting: Arc<AtomicBool>,
     closing: CancellationToken,
@@ -56,6 +63,8 @@ impl Front {
         Self {
             router,
             certificates: shared.certificates.clone(),
+            room: Arc::clone(&shared.room),
+            stall_timeout: shared.stall_timeout,
             alt_svc: header_value(format!("h3=\":{}\"; ma=86400", shared.https_port)),
             is_parting: Arc::clone(&shared.is_parting),
             // Each poll of a token takes its lock, so no two threads share one.
@@ -68,11 +77,13 @@ impl Front {
         &self,
         mut request: Request<Body>,
         address: HeaderValue,
+        seat: &Rc<Seat>,
     ) -> impl Future<Output = Response<Body>> {
         if !request.uri().path().starts_with("/function/") {
             upgrade::decline(&mut request);
         }
-        self.router.route_public(request, address)
+        let (request, upload) = linger::lingering(request, seat);
+        self.router.route_public(request, address).map(|response| upload.outlasted_by(response))
     }
 }
 

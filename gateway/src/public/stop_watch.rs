@@ -1,11 +1,16 @@
 //! Notices HTTP/3 clients that cancel a call. tokio-quiche sees a STOP_SENDING frame only when it
 //! next writes to that stream, so a function that has not answered yet would run on.
+//! It can also end a connection during its handshake, for which tokio-quiche has no command.
+
+use std::future::pending;
+use std::io;
 
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_quiche::http3::driver::OutboundFrame;
 use tokio_quiche::metrics::Metrics;
 use tokio_quiche::quic::{HandshakeInfo, QuicheConnection};
+use tokio_quiche::quiche::h3::WireErrorCode;
 use tokio_quiche::{ApplicationOverQuic, QuicResult, ServerH3Driver};
 
 /// The HTTP/3 driver, and a count of the streams that its client has stopped.
@@ -13,6 +18,8 @@ pub(super) struct Watched {
     driver: ServerH3Driver,
     stops: watch::Sender<u64>,
     questions: mpsc::UnboundedReceiver<Question>,
+    /// `None` once its sender is gone.
+    hang_up: Option<oneshot::Receiver<()>>,
 }
 
 /// Is this stream gone? A call has one question open at most.
@@ -21,10 +28,10 @@ type Question = (u64, oneshot::Sender<bool>);
 #[derive(Clone)]
 pub(super) struct Stops(watch::Receiver<u64>, mpsc::UnboundedSender<Question>);
 
-pub(super) fn watch(driver: ServerH3Driver) -> (Watched, Stops) {
+pub(super) fn watch(driver: ServerH3Driver, hang_up: oneshot::Receiver<()>) -> (Watched, Stops) {
     let (stops, seen) = watch::channel(0);
     let (ask, questions) = mpsc::unbounded_channel();
-    (Watched { driver, stops, questions }, Stops(seen, ask))
+    (Watched { driver, stops, questions, hang_up: Some(hang_up) }, Stops(seen, ask))
 }
 
 impl Stops {
@@ -65,12 +72,30 @@ impl ApplicationOverQuic for Watched {
         self.driver.on_conn_established(quic, handshake)
     }
 
+    /// Also before the handshake's end, when only `wait_for_data` and `on_conn_close` are called.
     fn should_act(&self) -> bool {
-        self.driver.should_act()
+        true
     }
 
-    fn wait_for_data(&mut self, quic: &mut QuicheConnection) -> impl Future<Output = QuicResult<()>> + Send {
-        self.driver.wait_for_data(quic)
+    async fn wait_for_data(&mut self, quic: &mut QuicheConnection) -> QuicResult<()> {
+        let Self { driver, hang_up, .. } = self;
+        let ordered = async {
+            if let Some(order) = hang_up.as_mut()
+                && order.await.is_ok()
+            {
+                return;
+            }
+            *hang_up = None;
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            () = ordered => {}
+            outcome = driver.wait_for_data(quic), if driver.should_act() => return outcome,
+        }
+        // It fails only if the connection is closing already.
+        let _ = quic.close(true, WireErrorCode::NoError as u64, b"too many connections");
+        Err(io::Error::from(io::ErrorKind::ConnectionAborted).into())
     }
 
     fn process_writes(&mut self, quic: &mut QuicheConnection) -> QuicResult<()> {
@@ -87,6 +112,8 @@ impl ApplicationOverQuic for Watched {
         metrics: &M,
         outcome: &QuicResult<()>,
     ) {
-        self.driver.on_conn_close(quic, metrics, outcome);
+        if self.driver.should_act() {
+            self.driver.on_conn_close(quic, metrics, outcome);
+        }
     }
 }

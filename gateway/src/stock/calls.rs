@@ -199,11 +199,15 @@ fn climbs_out(path: &str) -> bool {
     if !path.contains("..") && !path.contains("%2") {
         return false;
     }
-    let path = path.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/");
-    let depth = path.split('/').try_fold(0_usize, |depth, segment| match segment {
-        "" | "." => Some(depth),
-        ".." => depth.checked_sub(1),
-        _ => Some(depth + 1),
-    });
-    depth.is_none()
+    let leaves = |path: &str| {
+        let depth = path.split('/').try_fold(0_usize, |depth, segment| match segment {
+            "" | "." => Some(depth),
+            ".." => depth.checked_sub(1),
+            _ => Some(depth + 1),
+        });
+        depth.is_none()
+    };
+    // Some decode slashes before they clean, and some after. Either reading can be the one that climbs.
+    let path = path.to_ascii_lowercase().replace("%2e", ".");
+    leaves(&path) || leaves(&path.replace("%2f", "/"))
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use http::header::CONNECTION;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use qfaas_transport::local::{self, Uplink};
+use qfaas_transport::socket::room::{Room, Seat, descriptor_limit};
 use qfaas_transport::{Body, Reply, platform_error, random_key, socket};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::spawn_local;
@@ -51,11 +52,13 @@ impl Loopback {
     }
 
     pub(super) async fn serve(self, gateway: Rc<Gateway>) {
+        let strangers =
+            Room::new(descriptor_limit() / 8, "new connections to QFAAS_GATEWAY_URL", Room::MORE_DESCRIPTORS);
         loop {
-            let (stream, _) = socket::accept(&self.listener).await;
+            let (stream, _, seat) = strangers.accept(&self.listener).await;
             let client =
                 Client { prefix: self.prefix.clone(), gateway: gateway.clone(), known: Cell::new(false) };
-            spawn_local(Rc::new(client).serve(stream));
+            spawn_local(Rc::new(client).serve(stream, seat));
         }
     }
 }
@@ -68,9 +71,12 @@ struct Client {
 }
 
 impl Client {
-    async fn serve(self: Rc<Self>, stream: TcpStream) {
+    async fn serve(self: Rc<Self>, stream: TcpStream, seat: Seat) {
         let mut serving = pin!(local::serve(stream, self.clone()));
-        if timeout(STRANGER_WAIT, &mut serving).await.is_err() && self.known.get() {
+        let has_ended =
+            matches!(timeout(STRANGER_WAIT, seat.unless_evicted(&mut serving)).await, Ok(Some(())));
+        drop(seat);
+        if !has_ended && self.known.get() {
             serving.await;
         }
     }

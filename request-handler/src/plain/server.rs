@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use http::{Request, Response, Version};
@@ -12,12 +13,16 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use qfaas_transport::{Body, MAX_HEADER_BYTES, headers, socket, upgrade};
+use qfaas_transport::socket::framing;
+use qfaas_transport::socket::room::{Room, Seat, descriptor_limit};
+use qfaas_transport::{Body, MAX_HEADER_BYTES, headers, upgrade};
 use rustix::net::sockopt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
+
+use crate::errors::marked;
 
 /// For a request's headers, and so for an idle connection too. Proxies close theirs after 90 s, and
 /// must be the first to: a request that meets a closing connection is lost.
@@ -26,6 +31,13 @@ const HEADERS_WAIT: Duration = Duration::from_secs(120);
 const LINGER: Duration = Duration::from_secs(10);
 /// In a drain, the time for the first request of a connection that has only just been opened.
 const FIRST_REQUEST_WAIT: Duration = Duration::from_millis(500);
+
+/// Enough to read past the limit on a head, so that the refusal can name it.
+const BUFFER_BYTES: usize = MAX_HEADER_BYTES + 4096;
+
+/// For all plain ports. A connection takes two descriptors, and the function needs some.
+static CLIENTS: LazyLock<Arc<Room>> =
+    LazyLock::new(|| Room::new(descriptor_limit() / 3, "client connections", Room::MORE_DESCRIPTORS));
 
 pub struct Server {
     accepting: JoinHandle<()>,
@@ -43,8 +55,8 @@ impl Server {
         let answer = Rc::new(answer);
         let accepting = spawn_local(async move {
             loop {
-                let (stream, _) = socket::accept(&listener).await;
-                spawn_local(serve(stream, answer.clone(), connections.clone()));
+                let (stream, _, seat) = CLIENTS.accept(&listener).await;
+                spawn_local(serve(stream, Rc::new(seat), answer.clone(), connections.clone()));
             }
         });
         Self { accepting, draining }
@@ -79,6 +91,7 @@ struct LastRequest {
 
 async fn serve(
     stream: TcpStream,
+    seat: Rc<Seat>,
     answer: Rc<impl AsyncFn(Request<Body>) -> Response<Body> + 'static>,
     mut draining: watch::Receiver<bool>,
 ) -> std::io::Result<()> {
@@ -86,8 +99,11 @@ async fn serve(
     let stream = stream.into_std()?;
     let (spare, stream) = (stream.try_clone()?, TcpStream::from_std(stream)?);
     let last = Rc::new(Cell::new(None));
-    let (noted, open) = (last.clone(), draining.clone());
-    let service = service_fn(move |request: Request<Incoming>| {
+    let (stream, heads) = framing::watch(stream);
+    let (noted, open, seated, heads) = (last.clone(), draining.clone(), seat.clone(), &heads);
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let call = seated.begin_call();
+        let refusal = call.refusal().or_else(|| heads.refusal(request.headers_mut()));
         noted
             .set(Some(LastRequest { has_body: !request.body().is_end_stream(), version: request.version() }));
         let (request, switch) = upgrade::accept(request);
@@ -97,12 +113,14 @@ async fn serve(
         // A WebSocket outlives its connection's task, and must hold up the drain by itself.
         let (answer, socket_is_open) = (answer.clone(), switch.is_some().then(|| open.clone()));
         async move {
-            let mut response = answer(Request::from_parts(head, body)).await;
+            let mut response = match refusal {
+                Some(refusal) => marked(refusal),
+                None => answer(Request::from_parts(head, body)).await,
+            };
             *response.version_mut() = Version::HTTP_11;
-            if let Some(mark) = socket_is_open {
-                response = response.map(|body| body.holding(mark));
-            }
-            Ok::<_, Infallible>(upgrade::finish(switch, response))
+            let response = upgrade::finish(switch, response.map(|body| body.holding((call, socket_is_open))));
+            heads.answered(&response);
+            Ok::<_, Infallible>(response)
         }
     });
     let outcome = {
@@ -110,7 +128,7 @@ async fn serve(
             Builder::new()
                 .timer(TokioTimer::new())
                 .header_read_timeout(HEADERS_WAIT)
-                .max_buf_size(MAX_HEADER_BYTES)
+                .max_buf_size(BUFFER_BYTES)
                 .title_case_headers(true)
                 .serve_connection(TokioIo::new(stream), service)
                 .with_upgrades()
@@ -124,6 +142,7 @@ async fn serve(
         tokio::select! {
             biased;
             outcome = connection.as_mut() => outcome,
+            () = seat.evicted() => return Ok(()),
             () = time_to_close => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
@@ -132,7 +151,7 @@ async fn serve(
     };
     drop(draining);
     let Some(last) = last.get() else { return Ok(()) };
-    finish(TcpStream::from_std(spare)?, last, outcome.is_ok()).await
+    seat.unless_evicted(finish(TcpStream::from_std(spare)?, last, outcome.is_ok())).await.unwrap_or(Ok(()))
 }
 
 async fn finish(mut stream: TcpStream, last: LastRequest, orderly: bool) -> std::io::Result<()> {

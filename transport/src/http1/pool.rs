@@ -9,7 +9,7 @@ use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
-use http::header::{HOST, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use http_body::Body as _;
 use http_body_util::{BodyExt, BodyStream, StreamBody};
@@ -20,6 +20,7 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::read_on::ReadOn;
 use crate::error::with_causes;
+use crate::socket::framing;
 use crate::{Body, BoxError, CallError, SILENCE_LIMIT, headers, upgrade};
 
 #[derive(Clone, Debug)]
@@ -61,6 +62,12 @@ impl Http1Pool {
             request.headers_mut().insert(HOST, HeaderValue::from_static("localhost"));
         }
         let once_switched = upgrade::offer(&mut request);
+        if request.body().is_end_stream()
+            && let Some(length) = request.headers_mut().get_mut(CONTENT_LENGTH)
+        {
+            // hyper would send any other length as it is, and the server take the next request for the body.
+            *length = HeaderValue::from_static("0");
+        }
         if matches!(*request.method(), Method::GET | Method::HEAD)
             && request.body().size_hint().exact().is_none()
         {
@@ -83,6 +90,9 @@ impl Http1Pool {
                     return joined.map_err(|error| CallError::Interrupted(with_causes(&error)));
                 }
                 Ok(mut response) => {
+                    framing::settle(response.headers_mut()).map_err(|cause| {
+                        CallError::Interrupted(format!("its answer is malformed: {cause}"))
+                    })?;
                     upgrade::unmark(response.headers_mut());
                     headers::strip_hop_by_hop(response.headers_mut());
                     let lease = Lease { pool: Rc::downgrade(&self.0), sender: Some(sender) };

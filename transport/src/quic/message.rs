@@ -1,6 +1,6 @@
 //! Between HTTP/3's field lists and the `http` crate's messages.
 
-use http::header::{CONTENT_LENGTH, HOST};
+use http::header::HOST;
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, request, response};
 use quiche::h3::{Header, HeaderRef, NameValue};
@@ -8,13 +8,11 @@ use quiche::h3::{Header, HeaderRef, NameValue};
 use crate::MAX_HEADER_BYTES;
 use crate::headers::{self, section_size};
 use crate::replay::ATTEMPT;
+use crate::socket::framing::settle_request;
+pub use crate::socket::framing::{Malformed, content_length};
 
 /// Headers that a later hop adds without growing the map.
 const SPARE_FIELDS: usize = 6;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Malformed(pub &'static str);
 
 /// Holds a body to its `Content-Length`, as `bytes` more of it arrive.
 pub fn count_down(remaining: &mut Option<u64>, bytes: usize, last: bool) -> Result<(), Malformed> {
@@ -61,22 +59,44 @@ fn field<'a>((name, value): (&'a HeaderName, &'a HeaderValue)) -> HeaderRef<'a> 
 
 pub fn read_request(fields: &[Header]) -> Result<request::Parts, Malformed> {
     let (mut head, ()) = Request::new(()).into_parts();
-    let (mut method, mut path) = (None, None);
-    head.headers = HeaderMap::with_capacity(fields.len() + SPARE_FIELDS);
-    for field in fields {
-        match field.name() {
-            b":method" => method = Method::from_bytes(field.value()).ok(),
-            b":path" => path = PathAndQuery::try_from(field.value()).ok(),
-            b":scheme" => {}
-            // `:authority` comes first, and wins.
-            b"host" if head.headers.contains_key(HOST) => {}
-            b":authority" => append(&mut head.headers, b"host", field.value())?,
-            name => append(&mut head.headers, name, field.value())?,
+    let (mut method, mut scheme, mut authority, mut path) = (None, None, None, None);
+    let (pseudo, ordinary) =
+        fields.split_at(fields.iter().take_while(|field| field.name().starts_with(b":")).count());
+    for field in pseudo {
+        let value = match field.name() {
+            b":method" => &mut method,
+            b":scheme" => &mut scheme,
+            b":authority" => &mut authority,
+            b":path" => &mut path,
+            _ => return Err(Malformed("it has an unknown pseudo-header")),
+        };
+        if value.replace(field.value()).is_some() {
+            return Err(Malformed("it has a pseudo-header twice"));
         }
     }
+    head.headers = HeaderMap::with_capacity(fields.len() + SPARE_FIELDS);
+    if let Some(authority) = authority {
+        append(&mut head.headers, b"host", authority)?;
+    }
+    for field in ordinary {
+        match (field.name(), field.value()) {
+            (b"host", _) if authority.is_some() => {}
+            (b"te", b"trailers") => append(&mut head.headers, b"te", b"trailers")?,
+            (
+                b"te" | b"connection" | b"keep-alive" | b"proxy-connection" | b"transfer-encoding"
+                | b"upgrade",
+                _,
+            ) => {
+                return Err(Malformed("it has a header that belongs to an HTTP/1.1 connection"));
+            }
+            (name, value) => append(&mut head.headers, name, value)?,
+        }
+    }
+    settle_request(&mut head.headers)?;
+    let method = method.and_then(|method| Method::from_bytes(method).ok());
     head.method = method.ok_or(Malformed("it has no valid method"))?;
-    head.uri =
-        path.filter(|path| path.as_str().starts_with('/')).ok_or(Malformed("it has no valid path"))?.into();
+    let path = path.filter(|path| path.starts_with(b"/")).and_then(|path| PathAndQuery::try_from(path).ok());
+    head.uri = path.ok_or(Malformed("it has no valid path"))?.into();
     Ok(head)
 }
 
@@ -93,13 +113,6 @@ pub(super) fn read_trailers(fields: &[Header]) -> Result<HeaderMap, Malformed> {
     let mut headers = HeaderMap::with_capacity(fields.len() + SPARE_FIELDS);
     fields.iter().try_for_each(|field| append(&mut headers, field.name(), field.value()))?;
     Ok(headers)
-}
-
-pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, Malformed> {
-    let mut lengths = headers.get_all(CONTENT_LENGTH).iter().map(|value| value.to_str().ok()?.parse().ok());
-    let Some(first) = lengths.next() else { return Ok(None) };
-    let agreed = first.filter(|_| lengths.all(|other| other == first));
-    agreed.map(Some).ok_or(Malformed("its Content-Length is not one number"))
 }
 
 fn append(headers: &mut HeaderMap, name: &[u8], value: &[u8]) -> Result<(), Malformed> {

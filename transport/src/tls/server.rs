@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use boring::ssl::{AlpnError, Ssl, SslContext, SslRef, select_next_proto};
@@ -18,10 +19,16 @@ use super::{ALPN, CALLEE_PING, CONNECTION_WINDOW_BYTES, LocalExecutor, MAX_FRAME
 use crate::admission::{Admission, Caller};
 use crate::attested::Visit;
 use crate::identity::{Derived, Holder, Protocol};
+use crate::socket::room::{Room, Seat, descriptor_limit};
 use crate::stats::{ACCEPTED, Count};
 use crate::{
     Acceptor, CredentialsError, MAX_HEADER_BYTES, MAX_STREAMS, SILENCE_LIMIT, STREAM_WINDOW_BYTES, Service,
 };
+
+/// A caller gives up its seat once it has shown who it is.
+static STRANGERS: LazyLock<Arc<Room>> = LazyLock::new(|| {
+    Room::new(descriptor_limit() / 16, "unfinished handshakes on the worker port", Room::MORE_DESCRIPTORS)
+});
 
 /// Makes its context at once unless `lazily`: a fallback that is rarely used need not slow the start.
 pub(crate) async fn serve<S: Service>(listener: TcpListener, admission: Rc<Admission<S>>, lazily: bool) {
@@ -30,9 +37,11 @@ pub(crate) async fn serve<S: Service>(listener: TcpListener, admission: Rc<Admis
         drop(new_server(&context, &admission.acceptor));
     }
     loop {
-        let (stream, _) = crate::socket::accept(&listener).await;
+        let (stream, _, seat) = STRANGERS.accept(&listener).await;
         match new_server(&context, &admission.acceptor) {
-            Ok(ssl) => drop(tokio::task::spawn_local(serve_connection(ssl, stream, Rc::clone(&admission)))),
+            Ok(ssl) => {
+                drop(tokio::task::spawn_local(serve_connection(ssl, stream, seat, Rc::clone(&admission))))
+            }
             Err(error) => tracing::error!("cannot take a TLS connection: {error}"),
         }
     }
@@ -54,13 +63,16 @@ fn new_server(context: &Derived<SslContext>, acceptor: &Acceptor) -> Result<Ssl,
 async fn serve_connection<S: Service>(
     ssl: Ssl,
     stream: TcpStream,
+    seat: Seat,
     admission: Rc<Admission<S>>,
 ) -> Option<()> {
     let accepted = Instant::now();
     let activity = Rc::clone(&admission.activity);
     let _open = activity.connections.mark();
     let handshake = SslStreamBuilder::new(ssl, buffered(stream)).accept();
-    let mut stream = Stream::new(tokio::time::timeout(SILENCE_LIMIT, handshake).await.ok()?.ok()?);
+    let handshake = tokio::time::timeout(SILENCE_LIMIT, handshake);
+    let mut stream = Stream::new(seat.unless_evicted(handshake).await?.ok()?.ok()?);
+    drop(seat);
     ACCEPTED.add(Count::tls_handshake(stream.with_tls(SslRef::session_reused)), 1);
     let mut caller = Caller::new(stream.with_tls(Holder::of_peer)?, &admission.acceptor, accepted, false);
     caller.visit = admission.desk.as_ref().and_then(|_| Visit::by_tls(stream.handle())).map(Rc::new);

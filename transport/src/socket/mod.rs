@@ -1,4 +1,7 @@
-//! Listening sockets, as every listener of qfaas wants them.
+//! Listening sockets, as every listener of qfaas wants them, and the guards on what they accept.
+
+pub mod framing;
+pub mod room;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
