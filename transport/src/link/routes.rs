@@ -133,7 +133,12 @@ impl Routes {
                     self.fall_back();
                     (closed.to_string(), true)
                 }
-                Err(error) => (error.to_string(), false),
+                Err(error) => {
+                    // Its ticket key died with it. Later calls would leave as early data, and
+                    // nobody could then promise that they did not run.
+                    self.peer.forget_tickets();
+                    (error.to_string(), false)
+                }
             },
             // A guest that has declined its ticket is attested again.
             Closed::Handshake(_) => (closed.to_string(), self.peer.record.is_some()),
