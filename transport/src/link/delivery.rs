@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Instant;
 
+use futures_util::future::select_ok;
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Request, Uri};
 
@@ -20,13 +21,19 @@ pub(super) struct Delivery<'a> {
     call: &'a Call,
     attempt: Attempt,
     sends: Sends,
-    /// A send whose connection was abandoned. If that one was delivered, its answer may still come.
-    left_behind: Option<Box<(Exchange, Via)>>,
+    left_behind: Vec<LeftBehind>,
+}
+
+/// A send whose connection was abandoned. If it was delivered, its answer may still come.
+struct LeftBehind {
+    exchange: Exchange,
+    via: Via,
+    playback: u32,
 }
 
 impl<'a> Delivery<'a> {
     pub fn new(routes: &'a Rc<Routes>, call: &'a Call, attempt: Attempt) -> Self {
-        Self { routes, call, attempt, sends: Sends::new(Instant::now()), left_behind: None }
+        Self { routes, call, attempt, sends: Sends::new(Instant::now()), left_behind: Vec::new() }
     }
 
     pub async fn run(&mut self) -> Result<Reply, CallError> {
@@ -34,11 +41,22 @@ impl<'a> Delivery<'a> {
             Err(error @ CallError::Interrupted(_)) => error,
             settled => return settled,
         };
-        let Some(earlier) = self.left_behind.take() else { return Err(error) };
-        let (exchange, via) = *earlier;
-        let response =
-            Box::pin(exchange.response()).await.ok().filter(|response| Refusal::of(response).is_none());
-        response.map(|response| Reply { response, via }).ok_or(error)
+        if self.left_behind.is_empty() {
+            return Err(error);
+        }
+        Box::pin(self.late_answer()).await.ok_or(error)
+    }
+
+    /// Nobody knows which of the sends was delivered, so each may finish its upload.
+    async fn late_answer(&mut self) -> Option<Reply> {
+        let answers = self.left_behind.drain(..).map(|LeftBehind { exchange, via, playback }| {
+            self.call.resume(playback);
+            Box::pin(async move {
+                let answer = exchange.response().await.ok().filter(|answer| Refusal::of(answer).is_none());
+                answer.map(|response| Reply { response, via }).ok_or(())
+            })
+        });
+        select_ok(answers).await.ok().map(|(reply, _)| reply)
     }
 
     async fn send_until_settled(&mut self) -> Result<Reply, CallError> {
@@ -100,7 +118,7 @@ impl<'a> Delivery<'a> {
             _ => Via::QuicHandshake,
         };
         if !exchange.is_settled_here().await {
-            self.left_behind.get_or_insert_with(|| Box::new((exchange, via)));
+            self.left_behind.push(LeftBehind { exchange, via, playback: self.call.playback() });
             return Err(Failure::Lost(Closed::Silent.to_string()));
         }
         self.call.connected.set(connection.status().established);

@@ -36,8 +36,11 @@ struct Recording {
     keeping: bool,
     ended: bool,
     failure: Option<String>,
-    /// Only the latest playback may read.
+    /// How many chunks the source has given, kept or not.
+    chunks_read: usize,
+    /// Only the latest playback may read, unless some are `resumed` in its place.
     playbacks: u32,
+    resumed: Vec<u32>,
 }
 
 impl Call {
@@ -54,7 +57,9 @@ impl Call {
                 keeping: true,
                 ended: false,
                 failure: None,
+                chunks_read: 0,
                 playbacks: 0,
+                resumed: Vec::new(),
             }))
         });
         Self { head, recording, connected: Cell::new(None) }
@@ -99,6 +104,7 @@ impl Call {
             return None;
         }
         recording.playbacks += 1;
+        recording.resumed.clear();
         let playback = Playback {
             recording: Rc::clone(shared),
             number: recording.playbacks,
@@ -107,6 +113,17 @@ impl Call {
             played_trailers: false,
         };
         Some(Body::boxed(playback))
+    }
+
+    /// The number of the body that `body` gave last.
+    pub(crate) fn playback(&self) -> u32 {
+        self.recording.as_ref().map_or(0, |recording| recording.borrow().playbacks)
+    }
+
+    /// Lets an earlier body read on from where it was. One task must poll all that are resumed, since the
+    /// source wakes only one.
+    pub(crate) fn resume(&self, playback: u32) {
+        self.recording.iter().for_each(|recording| recording.borrow_mut().resumed.push(playback));
     }
 
     /// Why the caller's body failed, if it did.
@@ -134,7 +151,7 @@ struct Playback {
 impl Playback {
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let mut recording = self.recording.borrow_mut();
-        if recording.playbacks != self.number {
+        if !recording.serves(self) {
             return Poll::Ready(Some(Err("the call was sent again".into())));
         }
         if let Some(chunk) = recording.chunks.get(self.position) {
@@ -155,7 +172,16 @@ impl Playback {
 }
 
 impl Recording {
+    fn serves(&self, playback: &Playback) -> bool {
+        if self.resumed.is_empty() {
+            return playback.number == self.playbacks;
+        }
+        let has_missed_nothing = self.complete || playback.position >= self.chunks_read;
+        self.resumed.contains(&playback.number) && has_missed_nothing && self.failure.is_none()
+    }
+
     fn note(&mut self, next: Option<&Result<Frame<Bytes>, BoxError>>) {
+        self.chunks_read += usize::from(next.is_some_and(|next| next.as_ref().is_ok_and(Frame::is_data)));
         match next.map(|result| result.as_ref().map(|frame| (frame.data_ref(), frame.trailers_ref()))) {
             Some(Ok((Some(chunk), _))) if self.keeping && self.complete && self.cost < MAX_RECORDED_BYTES => {
                 self.cost += chunk.len().max(MIN_FRAME_COST);
@@ -196,7 +222,7 @@ impl http_body::Body for Playback {
 
     fn is_end_stream(&self) -> bool {
         let recording = self.recording.borrow();
-        recording.playbacks == self.number
+        recording.serves(self)
             && recording.failure.is_none()
             && self.position >= recording.chunks.len()
             && (recording.trailers.is_none() || self.played_trailers)
