@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEADLINE, Launcher, Up, eventually, mirror, need, unavailable
+from observe_fixtures import total
 from up_fixtures import private_session
 
 CLONE_NEWNET = 0x40000000
@@ -79,8 +80,11 @@ def test_without_udp_a_chain_moves_to_tls_says_so_and_moves_back(
 
 @pytest.mark.usefixtures("own_network")
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
-def test_large_bodies_survive_a_link_that_shrinks(launch: Launcher, host: str) -> None:
-    run("ip", "link set lo mtu 1500")
+@pytest.mark.parametrize("first_mtu", [1500, 1280])
+def test_large_bodies_survive_a_link_that_is_small_or_shrinks(
+    launch: Launcher, host: str, first_mtu: int
+) -> None:
+    run("ip", f"link set lo mtu {first_mtu}")
     listen = f"[{host}]:0" if ":" in host else f"{host}:0"
     up = launch(CHAIN, files=RELAY, args=["--worker-host", host, "--worker-listen", listen])
     body = random.Random(4).randbytes(4 << 20)
@@ -103,14 +107,18 @@ def test_small_buffers_and_no_offload_cost_one_warning_and_no_call(launch: Launc
     )
     poor = {"LD_PRELOAD": str(library), "OFFLOAD_REFUSED": str(refused)}
     up = launch({"mirror": mirror(exec_timeout="2m", **poor)}, env=poor)
-    body = random.Random(5).randbytes(2 << 20)
+    body = random.Random(5).randbytes(512 << 10)
 
     def echoes(_: int) -> bool:
         with private_session() as session:
             response = session.post(f"{up.url}/function/mirror/echo", data=body, timeout=DEADLINE)
         return response.content == body and response.headers["x-qfaas-transport"].startswith("quic")
 
-    with ThreadPoolExecutor(10) as pool:
-        assert all(pool.map(echoes, range(10)))
+    def overflows_a_buffer() -> bool:
+        with ThreadPoolExecutor(50) as pool:
+            assert all(pool.map(echoes, range(50)))
+        return total(up, "qfaas_quic_packets_lost_total") > 0
+
+    eventually(overflows_a_buffer, "loss to show in the metrics")
     assert refused.exists()
     assert up.output.count("net.core.rmem_max") == 1
