@@ -58,11 +58,15 @@ def test_an_image_and_its_isolation_level_reach_the_provider(up: Up, visit: Visi
     press(page, "Deploy")
     dialog = page.get_by_role("dialog")
     fill(dialog, Name="imaged", Image="registry.test/resize:1")
-    dialog.get_by_label("Isolation").select_option("sandbox")
+    machine = up.api("GET", "/system/machine").json()
+    available = [entry["level"] for entry in machine["isolation"] if entry["remedy"] is None]
+    expect(dialog.get_by_label("Isolation").get_by_role("option")).to_have_text(["Default", *available])
+    dialog.get_by_label("Isolation").select_option("process")
     press(dialog, "Deploy")
-    expect(dialog.get_by_role("alert")).to_contain_text("sandbox")
-    dialog.get_by_label("Isolation").select_option("gvisor")
-    confirm(page, "Deploy")
+    expect(dialog.get_by_role("alert")).to_contain_text("process runs source and commands")
+    # An edit keeps a level, whether or not this machine has it.
+    dialog.get_by_label("Isolation").select_option("")
+    confirm(page, "Deploy", Labels="com.qfaas.isolation=gvisor")
     expect(page.get_by_text("Isolation: gvisor")).to_be_visible()
     # This gateway pulls nothing. tests/containers runs an image from this form.
     expect(region(page, "Why it does not start")).to_be_visible()

@@ -52,18 +52,26 @@ export async function change(method, path, body) {
 }
 
 /**
+ * For a route that a stock provider need not have.
+ * @param {string} path
+ * @param {AbortSignal} signal
+ */
+async function readIfServed(path, signal) {
+  try {
+    return await read(path, signal);
+  } catch (error) {
+    if (error instanceof Refusal && [404, 405, 501].includes(error.status)) return undefined;
+    throw error;
+  }
+}
+
+/**
  * @param {AbortSignal} signal
  * @returns {Promise<string[]>}
  */
 async function readNamespaces(signal) {
-  try {
-    const names = await read("/system/namespaces", signal);
-    return names?.length ? names : [""];
-  } catch (error) {
-    // A stock provider need not have any.
-    if (error instanceof Refusal && [404, 405, 501].includes(error.status)) return [""];
-    throw error;
-  }
+  const names = await readIfServed("/system/namespaces", signal);
+  return names?.length ? names : [""];
 }
 
 /**
@@ -90,6 +98,19 @@ export function watchFunctions() {
 
 export function watchSecrets() {
   return polled("secrets", (signal) => readEverywhere("/system/secrets", signal));
+}
+
+/**
+ * The levels of isolation that a function can have where the provider runs it.
+ * @returns {Polled<string[]>}
+ */
+export function watchLevels() {
+  const load = async (/** @type {AbortSignal} */ signal) => {
+    /** @type {{ isolation?: { level: string, remedy: string | null }[] } | undefined} */
+    const machine = await readIfServed("/system/machine", signal);
+    return (machine?.isolation ?? []).filter(({ remedy }) => !remedy).map(({ level }) => level);
+  };
+  return polled("levels", load, { once: true });
 }
 
 /** @returns {Polled<Live>} */

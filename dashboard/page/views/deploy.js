@@ -1,6 +1,6 @@
 // Deploying a new function, and editing one.
 
-import { change, DEFAULT_NAMESPACE } from "../core/api.js";
+import { change, DEFAULT_NAMESPACE, watchLevels } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { functionAddress } from "../core/route.js";
 import { button, empty } from "../parts/basics.js";
@@ -14,7 +14,6 @@ const NAME = {
 };
 
 const ISOLATION = "com.qfaas.isolation";
-const LEVELS = ["process", "sandbox", "container", "gvisor", "kata", "kata-firecracker"];
 
 export const deployButton = () => button("Deploy", () => askToDeploy(), { class: "primary" });
 
@@ -75,7 +74,7 @@ export function ownLabels(status) {
 function fields(old) {
   const level = old?.labels?.[ISOLATION] ?? "";
   /** @type {[string, string][]} */
-  const levels = [...new Set(["", ...LEVELS, level])].map((name) => [name, name || "Default"]);
+  const levels = [...new Set(["", ...(watchLevels().value ?? []), level])].map((name) => [name, name || "Default"]);
   const fixed = { ...NAME, readonly: Boolean(old) };
   return [
     h(
