@@ -22,7 +22,7 @@ impl Front {
         match name {
             "max_inflight" | "ready_path" | "jwt_auth" | "exec_timeout" => true,
             "write_timeout" => self.is_watchdog,
-            _ => name.starts_with("QFAAS_") && name != "QFAAS_UPSTREAM",
+            _ => name.starts_with("QFAAS_") && name != crate::watchdog::UPSTREAM_VARIABLE,
         }
     }
 }

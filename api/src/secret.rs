@@ -1,9 +1,11 @@
-//! What a secret is called.
+//! What a secret is called, and where a function finds it.
 
 use std::fmt;
 
 use crate::function::Namespace;
 
+/// Where a function with a file system of its own finds its secrets, as in OpenFaaS.
+pub const SECRETS_FOLDER: &str = "/var/openfaas/secrets";
 /// As on Kubernetes.
 pub const MAX_SECRET_BYTES: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = 253;

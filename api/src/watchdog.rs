@@ -1,4 +1,4 @@
-//! The watchdog's variables that a provider and a handler must read alike: the mode and the timeouts.
+//! The watchdog's variables that a provider and a handler must read alike, the mode and the timeouts above all.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,6 +9,13 @@ pub const WRITE_TIMEOUT: &str = "write_timeout";
 pub const READ_TIMEOUT: &str = "read_timeout";
 /// Tells a handler that stands in for an image's watchdog that all its calls come through another handler.
 pub const FRONTED_VARIABLE: &str = "QFAAS_FRONTED";
+pub const LISTEN_VARIABLE: &str = "QFAAS_HANDLER_LISTEN";
+pub const METRICS_LISTEN_VARIABLE: &str = "QFAAS_HANDLER_METRICS_LISTEN";
+/// Set by the provider for the runtimes that ship with qfaas.
+pub const UPSTREAM_VARIABLE: &str = "QFAAS_UPSTREAM";
+/// These two tell a function where its own calls go.
+pub const SOCKET_VARIABLE: &str = "QFAAS_SOCKET";
+pub const GATEWAY_URL_VARIABLE: &str = "QFAAS_GATEWAY_URL";
 
 const DEFAULT_EXEC_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -168,8 +168,7 @@ pub struct RunConfig {
     pub user: String,
     #[serde(deserialize_with = "or_default")]
     pub working_dir: String,
-    #[serde(deserialize_with = "or_default")]
-    pub stop_signal: String,
+
     /// Each is `NAME=VALUE`.
     #[serde(deserialize_with = "or_default")]
     pub env: Vec<String>,

@@ -18,7 +18,7 @@ pub use client::{Protocol, Unreachable};
 
 /// Runs a future, and the local tasks that it spawns, on the calling thread.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?.block_on(work)
+    tokio::runtime::LocalRuntime::new()?.block_on(work)
 }
 
 /// Lets this process, and those it starts, hold as many connections as the system allows.

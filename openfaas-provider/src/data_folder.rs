@@ -18,6 +18,7 @@ const PASSWORD: &str = "basic-auth-password";
 const DATABASE: &str = "qfaas.db";
 const CACHE: &str = "cache";
 const SECRETS: &str = "secrets";
+pub(crate) const CONTAINERS: &str = "containers";
 
 const PRIVATE_FILE: u32 = 0o600;
 const PUBLIC_FILE: u32 = 0o644;
@@ -114,7 +115,7 @@ impl DataFolder {
         if user.contains(':') {
             return Err("a user name cannot hold a colon").to("use", &self.path.join(USER));
         }
-        Ok((user, Secret(self.line(PASSWORD, || hex(&random_key().0[..20]))?)))
+        Ok((user, Secret(self.line(PASSWORD, || hex::encode(&random_key().0[..20]))?)))
     }
 
     fn line(&self, name: &str, make: fn() -> String) -> Result<String, SetupError> {
@@ -210,8 +211,4 @@ pub fn write_atomically(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -107,7 +107,7 @@ impl LocalProvider {
         // Every child is started from this thread, since Linux ties a parent-death signal to the thread.
         let thread = std::thread::Builder::new().name("provider".to_owned()).spawn(move || {
             let _held = (data, when_stopped);
-            match tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default()) {
+            match tokio::runtime::LocalRuntime::new() {
                 Ok(runtime) => runtime.block_on(supervise()),
                 Err(error) => tracing::error!("cannot start the provider's runtime: {error}"),
             }

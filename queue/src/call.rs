@@ -5,13 +5,11 @@ use std::num::ParseIntError;
 use std::str::FromStr;
 
 use jiff::Timestamp;
+pub use qfaas_api::asynchronous::{CallState as State, CallbackState};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::Message;
-
-/// The queue of a function without `com.openfaas.queue`.
-pub const DEFAULT_QUEUE: &str = "faas-request";
 
 /// Written as a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -91,42 +89,6 @@ impl Lane {
 pub enum Outcome {
     Succeeded,
     Dead,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    Queued,
-    Running,
-    Retrying,
-    Succeeded,
-    Dead,
-    Cancelled,
-}
-
-impl State {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Queued => "queued",
-            Self::Running => "running",
-            Self::Retrying => "retrying",
-            Self::Succeeded => "succeeded",
-            Self::Dead => "dead",
-            Self::Cancelled => "cancelled",
-        }
-    }
-
-    pub fn is_finished(self) -> bool {
-        matches!(self, Self::Succeeded | Self::Dead | Self::Cancelled)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CallbackState {
-    Pending,
-    Delivered,
-    Failed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ mod sqlite;
 #[cfg(test)]
 mod tests;
 
-pub use self::call::{Backlog, Call, CallId, CallbackState, Cursor, DEFAULT_QUEUE, Filter, Lane};
+pub use self::call::{Backlog, Call, CallId, CallbackState, Cursor, Filter, Lane};
 pub use self::call::{NewCall, NewCallback, Outcome, Page, State};
 pub use self::error::{Error, OpenError};
 pub use self::lease::Lease;

@@ -5,12 +5,11 @@ use std::time::Duration;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use qfaas_api::duration;
 use qfaas_api::watchdog::{CallLimit, Mode};
+use qfaas_transport::headers::DEADLINE;
 use qfaas_transport::{Body, upgrade};
 
 use crate::errors::handler_error;
 
-/// The whole milliseconds that remain.
-pub const DEADLINE: HeaderName = HeaderName::from_static("x-qfaas-deadline");
 const TIMEOUT: HeaderName = HeaderName::from_static("x-timeout");
 
 /// Bounds the drain of a function whose calls have no time limit.

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use http::header::EXPECT;
 use http::{Request, Response};
+use qfaas_api::guest::SECRETS_DIR;
+use qfaas_api::secret::SECRETS_FOLDER;
 use qfaas_transport::{Body, Rejected, headers};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::deadline::{DEADLINE, drain_limit};
+use crate::deadline::drain_limit;
 use crate::failure::{Failure, while_trying};
 use crate::incoming::Incoming;
 use crate::modes::{Function, Surroundings};
@@ -19,10 +21,6 @@ use crate::probes::{Probe, not_ready};
 use crate::settings::{Role, Settings};
 use crate::signals::{Stop, StopSignals};
 use crate::{fronted, log, process};
-
-/// A function that finds its secrets as qfaas tells it to must find them on OpenFaaS too.
-const SECRETS_VARIABLE: &str = "QFAAS_SECRETS_DIR";
-const SECRETS_DIR: &str = "/var/openfaas/secrets";
 
 /// How long a call waits for a function that does not listen yet.
 const START_WAIT: Duration = Duration::from_secs(60);
@@ -49,7 +47,8 @@ async fn live() -> Result<(), Failure> {
     // The port comes first: a handler that is started twice must leave the first one's lock file alone.
     let mut ports = Ports::bind(settings.ports, Role::Standalone)?;
     let mut around = Surroundings {
-        variables: vec![(SECRETS_VARIABLE, std::env::var_os(SECRETS_VARIABLE).unwrap_or(SECRETS_DIR.into()))],
+        // A function that finds its secrets as qfaas tells it to must find them on OpenFaaS too.
+        variables: vec![(SECRETS_DIR, std::env::var_os(SECRETS_DIR).unwrap_or(SECRETS_FOLDER.into()))],
         socket: None,
         shares_network: false,
         own_ports: ports.numbers(),
@@ -161,7 +160,7 @@ impl Door {
         // and the marks of a queued call grant nothing here.
         let fields = request.headers_mut();
         if !self.is_fronted {
-            headers::strip_platform_but(fields, &[DEADLINE, headers::ASYNC_ID, headers::ATTEMPT]);
+            headers::strip_platform_but(fields, &[headers::DEADLINE, headers::ASYNC_ID, headers::ATTEMPT]);
         }
         // hyper answers it when the body is first read.
         fields.remove(EXPECT);

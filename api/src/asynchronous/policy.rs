@@ -1,7 +1,6 @@
 //! The annotations `com.openfaas.retry.*` and `com.openfaas.queue`.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::duration;
+use crate::settings::{Reader, SettingKind};
 
 pub const DEFAULT_QUEUE: &str = "faas-request";
 const MAX_QUEUE_NAME_BYTES: usize = 63;
@@ -32,31 +32,19 @@ pub struct RetryCodes(Vec<u16>);
 
 impl AsyncPolicy {
     pub fn read(annotations: &BTreeMap<String, String>) -> Self {
-        let mut reader = Reader { annotations, ignored: Vec::new() };
+        let mut reader = Reader::new(SettingKind::Annotation, annotations);
         Self {
             attempts: reader.get("com.openfaas.retry.attempts", attempts),
             codes: reader.get("com.openfaas.retry.codes", str::parse),
             min_wait: reader.get("com.openfaas.retry.min_wait", duration::parse),
             max_wait: reader.get("com.openfaas.retry.max_wait", duration::parse),
             queue: reader.get("com.openfaas.queue", queue_name),
-            ignored: reader.ignored,
+            ignored: reader.mistakes.iter().map(ToString::to_string).collect(),
         }
     }
 
     pub fn queue(&self) -> &str {
         self.queue.as_deref().unwrap_or(DEFAULT_QUEUE)
-    }
-}
-
-struct Reader<'a> {
-    annotations: &'a BTreeMap<String, String>,
-    ignored: Vec<String>,
-}
-
-impl Reader<'_> {
-    fn get<T, E: Display>(&mut self, key: &str, parse: fn(&str) -> Result<T, E>) -> Option<T> {
-        let text = self.annotations.get(key).map(|text| text.trim()).filter(|text| !text.is_empty())?;
-        parse(text).map_err(|cause| self.ignored.push(format!("annotation {key}: {cause}"))).ok()
     }
 }
 

@@ -9,12 +9,11 @@ use super::yaml::{self, Entry, Node, Value};
 use super::{Finding, Severity};
 use crate::definition::{Copied, Definition, Source, Template, Way};
 use crate::function::FunctionId;
+use crate::guest::SECRETS_DIR;
 use crate::isolation::{Isolation, Levels};
 use crate::openfaas::{FunctionSpec, Resources};
+use crate::secret::SECRETS_FOLDER;
 use crate::settings::{SettingKind, Settings, conflicting_limits};
-
-const IMAGE_SECRETS: &str = "/var/openfaas/secrets";
-const SECRETS_VARIABLE: &str = "QFAAS_SECRETS_DIR";
 
 /// A label's or variable's value, and where it is written.
 struct Placed {
@@ -84,9 +83,8 @@ pub fn read(entry: &Entry, folder: &Path, copied: &[Copied], reader: &mut Reader
         && level.is_none_or(|level| level == Isolation::Process)
         && definition.source.as_ref().is_some_and(|source| reads_secrets_as_in_an_image(source, reader))
     {
-        let cause = format!("the handler names {IMAGE_SECRETS}, which exists only in an image or a sandbox");
-        reader
-            .warn(line_of("secrets"), format!("{cause}: read secrets from the folder in {SECRETS_VARIABLE}"));
+        let cause = format!("the handler names {SECRETS_FOLDER}, which exists only in an image or a sandbox");
+        reader.warn(line_of("secrets"), format!("{cause}: read secrets from the folder in {SECRETS_DIR}"));
     }
     match (definition.command(), &definition.source) {
         (Some(_), Some(_)) => {
@@ -149,7 +147,7 @@ fn reads_secrets_as_in_an_image(source: &Source, reader: &Reader) -> bool {
     let mut names = source.template.entry_files().iter();
     names.find_map(|name| reader.surroundings.read(&source.handler.join(name)).ok()).is_some_and(|code| {
         let code = String::from_utf8_lossy(&code);
-        code.contains(IMAGE_SECRETS) && !code.contains(SECRETS_VARIABLE)
+        code.contains(SECRETS_FOLDER) && !code.contains(SECRETS_DIR)
     })
 }
 

@@ -18,6 +18,7 @@ use foreign_types::ForeignType;
 use jiff::Timestamp;
 use qfaas_api::function::FunctionId;
 use qfaas_api::guest;
+use qfaas_api::secret::SECRETS_FOLDER;
 use serde::Serialize;
 
 pub use self::image::ImageConfig;
@@ -31,7 +32,7 @@ const MAX_LINE_BYTES: usize = 60 << 10;
 const DEFAULTS: [(&str, &str); 3] = [
     // A runtime would add it unasked.
     ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
-    (guest::SECRETS_DIR, "/var/openfaas/secrets"),
+    (guest::SECRETS_DIR, SECRETS_FOLDER),
     // The policy gives the container neither the device nor configfs.
     (guest::ATTESTER, "agent"),
 ];

@@ -70,10 +70,7 @@ async fn list(
 
     let mut found = Vec::new();
     for _ in 0..SEARCHED_PAGES {
-        let filter = Filter {
-            function: function.as_ref().map(FunctionId::to_string),
-            state: listing.state.map(status::stored_state),
-        };
+        let filter = Filter { function: function.as_ref().map(FunctionId::to_string), state: listing.state };
         let page = calls.queue()?.list(filter, after, limit).await?;
         let described = page.calls.into_iter().filter_map(|call| status::describe(call).ok());
         found.extend(described.filter(|call| call_id.as_ref().is_none_or(|wanted| call.call_id == *wanted)));

@@ -64,7 +64,7 @@ impl Refusal {
     pub fn of(error: Error, wrong_state: fn(CallState) -> Self) -> Self {
         match error {
             Error::NotFound => Self::NotFound,
-            Error::WrongState(state) => wrong_state(super::status::state(state)),
+            Error::WrongState(state) => wrong_state(state),
             other => Self::Queue(other),
         }
     }

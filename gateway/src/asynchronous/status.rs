@@ -1,9 +1,9 @@
 //! What is shown of a stored call.
 
 use http::{HeaderName, HeaderValue};
-use qfaas_api::asynchronous::{AsyncCall, CallState, CallbackState, StoredRequest};
+use qfaas_api::asynchronous::{AsyncCall, StoredRequest};
 use qfaas_api::function::FunctionId;
-use qfaas_queue::{Call, CallId, Error, State};
+use qfaas_queue::{Call, CallId, Error};
 
 use super::callback::redacted;
 use super::intake::CALLBACK_URL;
@@ -35,7 +35,7 @@ pub(super) fn describe(call: Call) -> Result<AsyncCall, Refusal> {
         id: call.id.to_string(),
         call_id: note.call_id,
         function: FunctionId::parse(&call.function).map_err(|error| Error::Damaged(error.to_string()))?,
-        state: state(call.state),
+        state: call.state,
         attempts: call.attempts,
         body_bytes: call.body_bytes,
         accepted_at: call.accepted_at,
@@ -43,35 +43,9 @@ pub(super) fn describe(call: Call) -> Result<AsyncCall, Refusal> {
         finished_at: call.finished_at,
         last_status: note.status,
         last_error: note.error,
-        callback: call.callback.map(|state| match state {
-            qfaas_queue::CallbackState::Pending => CallbackState::Pending,
-            qfaas_queue::CallbackState::Delivered => CallbackState::Delivered,
-            qfaas_queue::CallbackState::Failed => CallbackState::Failed,
-        }),
+        callback: call.callback,
         request: None,
     })
-}
-
-pub(super) fn state(stored: State) -> CallState {
-    match stored {
-        State::Queued => CallState::Queued,
-        State::Running => CallState::Running,
-        State::Retrying => CallState::Retrying,
-        State::Succeeded => CallState::Succeeded,
-        State::Dead => CallState::Dead,
-        State::Cancelled => CallState::Cancelled,
-    }
-}
-
-pub(super) fn stored_state(shown: CallState) -> State {
-    match shown {
-        CallState::Queued => State::Queued,
-        CallState::Running => State::Running,
-        CallState::Retrying => State::Retrying,
-        CallState::Succeeded => State::Succeeded,
-        CallState::Dead => State::Dead,
-        CallState::Cancelled => State::Cancelled,
-    }
 }
 
 /// The caller's credentials were meant for the function, and not for whoever reads the queue.

@@ -80,7 +80,7 @@ impl Attestor {
     fn spawn(self, attesting: Attesting, arrived: mpsc::UnboundedReceiver<Arc<Guest>>) -> io::Result<()> {
         let thread = std::thread::Builder::new().name("attestation".to_owned()).spawn(move || {
             let ending = self.ending.clone();
-            match tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default()) {
+            match tokio::runtime::LocalRuntime::new() {
                 Ok(runtime) => {
                     _ = runtime.block_on(ending.run_until_cancelled(self.run(attesting, arrived)));
                 }

@@ -8,6 +8,7 @@ use qfaas_api::function::FunctionId;
 use qfaas_api::openfaas::FunctionSpec;
 use qfaas_api::policy::Policy;
 use qfaas_api::provider::{FunctionState, Replica};
+use qfaas_api::settings::MIN_REPLICAS_LABEL;
 use qfaas_api::{callers, confidential, duration};
 use serde::Deserialize;
 
@@ -37,7 +38,7 @@ impl Status {
 
     /// What a function at zero is scaled to.
     pub fn least_replicas(&self) -> u32 {
-        let label = self.labels.as_ref().and_then(|labels| labels.get("com.openfaas.scale.min"));
+        let label = self.labels.as_ref().and_then(|labels| labels.get(MIN_REPLICAS_LABEL));
         label.and_then(|text| text.trim().parse().ok()).unwrap_or(1).max(1)
     }
 

@@ -5,10 +5,11 @@ use qfaas_api::pod::{
     self, KEYS_DIR, OUTGOING_PORT, RUN_DIR, STATE_DIR, STATUS_PORT, TOOLS_DIR, WORKER_PORT,
 };
 use qfaas_api::probes::{HEALTH_PATH, READY_PATH};
-use qfaas_api::watchdog::{EXEC_TIMEOUT, FRONTED_VARIABLE, WRITE_TIMEOUT};
+use qfaas_api::secret::SECRETS_FOLDER;
+use qfaas_api::watchdog::{self, EXEC_TIMEOUT, FRONTED_VARIABLE, WRITE_TIMEOUT};
 use serde_json::{Value, json};
 
-use super::plain::{SECRETS_DIR, grace, liveness, names_a_time_limit, readiness, rolling};
+use super::plain::{grace, liveness, names_a_time_limit, readiness, rolling};
 use super::read::{WATCHDOG_PORT, function_port};
 use super::{Checked, add_pull_secrets, variable};
 use crate::PodOptions;
@@ -172,11 +173,11 @@ fn adapt(container: &mut Value, function: &Checked, port: u16) -> Result<(), Str
 fn added_variables(port: u16) -> [(&'static str, String); 6] {
     [
         (FRONTED_VARIABLE, pod::IN_POD.into()),
-        ("QFAAS_SOCKET", format!("{RUN_DIR}/{}", pod::SOCKET_FILE)),
-        ("QFAAS_GATEWAY_URL", format!("http://127.0.0.1:{OUTGOING_PORT}")),
-        (qfaas_api::guest::SECRETS_DIR, SECRETS_DIR.into()),
-        ("QFAAS_HANDLER_LISTEN", format!("127.0.0.1:{port}")),
-        ("QFAAS_HANDLER_METRICS_LISTEN", "off".into()),
+        (watchdog::SOCKET_VARIABLE, format!("{RUN_DIR}/{}", pod::SOCKET_FILE)),
+        (watchdog::GATEWAY_URL_VARIABLE, format!("http://127.0.0.1:{OUTGOING_PORT}")),
+        (qfaas_api::guest::SECRETS_DIR, SECRETS_FOLDER.into()),
+        (watchdog::LISTEN_VARIABLE, format!("127.0.0.1:{port}")),
+        (watchdog::METRICS_LISTEN_VARIABLE, "off".into()),
     ]
 }
 
@@ -190,7 +191,7 @@ fn handler(function: &Checked, port: u16, options: &PodOptions) -> Value {
         variable(pod::FUNCTION_PORT_VARIABLE, port.to_string()),
         variable(pod::READY_PATH_VARIABLE, ready.unwrap_or(usual_ready)),
         variable(pod::HEALTH_PATH_VARIABLE, probes.map_or(HEALTH_PATH, |it| &it.health.path)),
-        variable("QFAAS_HANDLER_METRICS_LISTEN", format!("[::]:{STATUS_PORT}")),
+        variable(watchdog::METRICS_LISTEN_VARIABLE, format!("[::]:{STATUS_PORT}")),
         variable("OPENFAAS_NAME", function.id.name()),
         variable("mode", "http"),
     ];

@@ -7,6 +7,7 @@ use qfaas_api::guest::{self, ATTESTER};
 use qfaas_api::link::LinkSettings;
 use qfaas_api::pod::{STATUS_PORT, WORKER_PORT};
 use qfaas_api::probes::{self, HEALTH_PATH};
+use qfaas_api::watchdog::METRICS_LISTEN_VARIABLE;
 use qfaas_attestation::configuration_digest;
 use qfaas_attestation::initdata::{ImageConfig, Initdata, Workload};
 use serde_json::{Value, json};
@@ -46,7 +47,7 @@ pub fn make_guest(
     let any_address = if house.gateways.is_ipv6() { "[::]" } else { "0.0.0.0" };
     let own = [
         (guest::WORKER_LISTEN, format!("{any_address}:{WORKER_PORT}")),
-        ("QFAAS_HANDLER_METRICS_LISTEN", format!("[::]:{STATUS_PORT}")),
+        (METRICS_LISTEN_VARIABLE, format!("[::]:{STATUS_PORT}")),
         (guest::GATEWAY_SERVICE, house.gateways.to_string()),
         (guest::TRANSPORT, house.link.transport.to_string()),
         (guest::POST_QUANTUM, house.link.post_quantum.to_string()),

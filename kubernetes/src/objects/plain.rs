@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use qfaas_api::openfaas::{FunctionSpec, Resources};
 use qfaas_api::probes::{HEALTH_PATH, Probe};
+use qfaas_api::secret::SECRETS_FOLDER;
 use qfaas_api::watchdog::{EXEC_TIMEOUT, WRITE_TIMEOUT};
 use serde_json::{Value, json};
 
@@ -14,7 +15,6 @@ use crate::json::Json;
 use crate::{PodOptions, names};
 
 const SERVICE_ACCOUNT_ANNOTATION: &str = "com.openfaas.serviceaccount";
-pub(super) const SECRETS_DIR: &str = "/var/openfaas/secrets";
 
 /// For gateways to hear that a pod is leaving, and for its function to exit after the last call.
 const EXIT_TIME: Duration = Duration::from_secs(10);
@@ -70,7 +70,7 @@ pub fn plain(function: &Checked, secrets: &SecretUse, options: &PodOptions) -> R
     }
     if !secrets.mounted.is_empty() {
         let sources: Vec<_> = secrets.mounted.iter().map(|name| json!({"secret": {"name": name}})).collect();
-        mount(json!({"name": "secrets", "projected": {"sources": sources}}), SECRETS_DIR, true);
+        mount(json!({"name": "secrets", "projected": {"sources": sources}}), SECRETS_FOLDER, true);
     }
     pod["containers"] = json!([container]);
     pod.set("runtimeClassName", json!(function.runtime_class));

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use qfaas_api::openfaas::{FunctionSpec, Resources};
+use qfaas_api::secret::SECRETS_FOLDER;
 use serde_json::Value;
 
-use super::plain::{SECRETS_DIR, names_a_time_limit};
+use super::plain::names_a_time_limit;
 use super::{function_container, strip, template};
 use crate::json::Json;
 use crate::names;
@@ -53,8 +54,8 @@ pub fn read(deployment: &Value) -> FunctionSpec {
 /// For a function that another provider has deployed.
 fn found_in(template: &Value) -> FunctionSpec {
     let (pod, container) = (&template["spec"], function_container(template));
-    let volume =
-        pod["volumes"].find("name", container["volumeMounts"].find("mountPath", SECRETS_DIR)["name"].text());
+    let volume = pod["volumes"]
+        .find("name", container["volumeMounts"].find("mountPath", SECRETS_FOLDER)["name"].text());
     let mounted = volume["projected"]["sources"].items().iter().map(|source| &source["secret"]);
     let secrets = mounted.chain(pod["imagePullSecrets"].items()).filter_map(|it| it["name"].as_str());
     let amounts = |kind: &str| {

@@ -6,8 +6,6 @@ use std::{fs, io};
 use boring::sha::Sha256;
 use include_dir::{Dir, DirEntry, include_dir};
 
-use crate::data_folder::hex;
-
 static FILES: Dir = include_dir!("$OUT_DIR/bundle");
 
 pub struct Bundle(PathBuf);
@@ -18,7 +16,7 @@ impl Bundle {
         let mut digest = Sha256::new();
         hash(&FILES, &mut digest);
         let versions = cache.join("bundle");
-        let folder = versions.join(hex(&digest.finish()[..8]));
+        let folder = versions.join(hex::encode(&digest.finish()[..8]));
         if !folder.is_dir() {
             if versions.exists() {
                 fs::remove_dir_all(&versions)?;

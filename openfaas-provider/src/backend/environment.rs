@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use qfaas_api::definition::Definition;
+use qfaas_api::watchdog::UPSTREAM_VARIABLE;
 
 /// What is taken from the operator's environment, besides `OTEL_*`: what describes the machine, and no secret.
 const INHERITED: [&str; 10] = [
@@ -50,7 +51,7 @@ impl Environment {
         let command = words.map(qfaas_api::command::join);
         self.set_command(&command.ok_or("the paths of its folder and of the data folder must be UTF-8")?);
         self.set("mode", "http");
-        self.set("QFAAS_UPSTREAM", "unix");
+        self.set(UPSTREAM_VARIABLE, "unix");
         self.0.retain(|name, _| name != "upstream_url" && name != "http_upstream_url");
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The one task that changes anything: it stores a request, asks the function's rollout what
 //! follows, tells the watchers, and starts or retires workers.
 
+mod events;
 mod functions;
 mod guests;
 mod namespaces;
@@ -34,12 +35,12 @@ use crate::backend::Backend;
 use crate::board::Board;
 use crate::headroom;
 use crate::issuer::until_renewal;
-use crate::logs::{Echo, Log, instance_name};
+use crate::logs::{Echo, Log};
 use crate::rollout::{Rollout, Shape, Step};
 use crate::secret_files::{SecretFiles, SecretsFolder};
 use crate::store::{Record, Store, StoreError};
 use crate::usage::Accounts;
-use crate::worker::{Change, Commons, Event, Plan, Worker};
+use crate::worker::{Commons, Event, Plan, Worker};
 
 /// Work that another thread hands to the supervisor.
 pub type Request = Box<dyn FnOnce(&mut Supervisor) + Send>;
@@ -239,60 +240,6 @@ impl Supervisor {
         }
         let (id, revision, last_kill) = (definition.id.clone(), *revision, Default::default());
         Ok((Plan { id, revision, settings, policy, launcher, log, secrets, last_kill }, shape))
-    }
-
-    fn on_event(&mut self, Event { id, serial, change }: Event) {
-        if matches!(change, Change::Exited { .. }) {
-            self.workers.remove(&serial);
-        }
-        self.change(&id, |function| match change {
-            Change::Started(probe) => {
-                let grace = function.latest.upgrade().map(|plan| plan.settings_in_force().drain_grace());
-                function.drain_grace = function.drain_grace.max(grace.unwrap_or_default());
-                function.accounts.started(serial, probe, Instant::now());
-            }
-            Change::Serving(replica) => {
-                if let Some(start) = function.accounts.ready(serial, Instant::now()) {
-                    function.scaler.start_took(start);
-                }
-                if !function.rollout.is_ready(serial) {
-                    let (instance, revision) = (instance_name(&id, serial), replica.revision);
-                    function.log.remark(format!("Replica {instance} of revision {revision} is ready"));
-                }
-                function.rollout.serving(replica, Instant::now());
-            }
-            Change::Listening(candidate) => function.guests.add(candidate),
-            Change::Blocked(problem) => {
-                tracing::warn!("a worker of function {id} takes no calls: {problem}");
-                let instance = instance_name(&id, serial);
-                function.log.remark(format!("Replica {instance} takes no calls: {problem}"));
-                function.rollout.blocked(serial, problem);
-            }
-            Change::Down => function.rollout.down(serial),
-            Change::Leaving(fault) => {
-                if function.rollout.leaving(serial, fault.clone(), Instant::now()) {
-                    let reason = fault.as_deref().unwrap_or("it was told to stop");
-                    tracing::warn!("a worker of function {id} drains, and is replaced: {reason}");
-                    let instance = instance_name(&id, serial);
-                    function.log.remark(format!("Replica {instance} drains, and is replaced: {reason}"));
-                }
-            }
-            Change::Exited { reason, last_lines } => {
-                function.accounts.exited(serial);
-                function.guests.remove(serial);
-                if let Some(delay) =
-                    function.rollout.exited(serial, format!("{reason}{last_lines}"), Instant::now())
-                {
-                    let when = if delay.is_zero() { "at once".to_owned() } else { format!("in {delay:?}") };
-                    tracing::warn!("function {id} failed, and starts again {when}: {reason}");
-                    let instance = instance_name(&id, serial);
-                    function
-                        .log
-                        .remark(format!("Replica {instance} failed, and starts again {when}: {reason}"));
-                }
-            }
-        });
-        self.store_wake(&id);
     }
 
     /// Changes a function, and does what follows from that.

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use qfaas_api::asynchronous::DEFAULT_QUEUE;
 use tempfile::TempDir;
 
-use crate::{Call, CallId, DEFAULT_QUEUE, Error, Filter, Lane, Lease, Limits, Message, NatsSettings};
+use crate::{Call, CallId, Error, Filter, Lane, Lease, Limits, Message, NatsSettings};
 use crate::{NewCall, NewCallback, Queue};
 
 /// A term that no test outlasts.

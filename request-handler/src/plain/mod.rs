@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
+use qfaas_api::watchdog::{LISTEN_VARIABLE, METRICS_LISTEN_VARIABLE};
 use qfaas_transport::{Body, socket};
 use tokio::net::TcpListener;
 
@@ -17,7 +18,7 @@ use crate::failure::{Failure, while_trying};
 use crate::incoming::Incoming;
 use crate::log;
 use crate::probes::Probe;
-use crate::settings::{LISTEN_VARIABLE, METRICS_LISTEN_VARIABLE, PortSettings, Role};
+use crate::settings::{PortSettings, Role};
 
 pub struct Ports {
     pub main: Option<TcpListener>,

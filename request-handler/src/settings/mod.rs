@@ -10,18 +10,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::Uri;
-use qfaas_api::watchdog::{CallLimit, FRONTED_VARIABLE, Mode, Timeouts};
+use qfaas_api::watchdog::{
+    CallLimit, FRONTED_VARIABLE, LISTEN_VARIABLE, METRICS_LISTEN_VARIABLE, Mode, Timeouts,
+};
 use qfaas_api::{pod, probes};
 
 pub use self::front::fronts_a_watchdog;
 pub use self::modes::{
-    BUFFER_LIMIT_VARIABLE, ClassicSettings, CommandLine, HttpSettings, ModeSettings, UPSTREAM_VARIABLE,
-    Upstream,
+    BUFFER_LIMIT_VARIABLE, ClassicSettings, CommandLine, HttpSettings, ModeSettings, Upstream,
 };
 pub use self::reader::{InvalidSettings, Reader};
+pub use qfaas_api::watchdog::UPSTREAM_VARIABLE;
 
-pub const LISTEN_VARIABLE: &str = "QFAAS_HANDLER_LISTEN";
-pub const METRICS_LISTEN_VARIABLE: &str = "QFAAS_HANDLER_METRICS_LISTEN";
 const LOCK_FILE_VARIABLE: &str = "QFAAS_LOCK_FILE";
 
 const DEFAULT_PORT: u16 = 8080;

@@ -5,12 +5,10 @@ use std::path::PathBuf;
 use http::HeaderValue;
 use qfaas_api::pod::FUNCTION_PORT_VARIABLE;
 use qfaas_api::upstream::{self, UpstreamUrl};
-use qfaas_api::watchdog::Mode;
+use qfaas_api::watchdog::{Mode, UPSTREAM_VARIABLE};
 
 use super::reader::Reader;
 
-/// Set by the provider for the runtimes that ship with qfaas.
-pub const UPSTREAM_VARIABLE: &str = "QFAAS_UPSTREAM";
 pub const BUFFER_LIMIT_VARIABLE: &str = "QFAAS_MAX_BUFFER_BYTES";
 
 const DEFAULT_BUFFER_LIMIT: usize = 64 << 20;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use qfaas_api::container::DOOR_VARIABLE;
-use qfaas_api::watchdog::FRONTED_VARIABLE;
+use qfaas_api::watchdog::{FRONTED_VARIABLE, GATEWAY_URL_VARIABLE, SOCKET_VARIABLE};
 use qfaas_transport::socket::bind_tcp;
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::spawn_local;
@@ -69,8 +69,8 @@ impl Doors {
         let by_name = by_name.map_err(while_trying("listen for calls to gateway:8080"))?;
         let mut around = Surroundings {
             variables: vec![
-                ("QFAAS_SOCKET", socket_path.clone().into()),
-                ("QFAAS_GATEWAY_URL", loopback.url().into()),
+                (SOCKET_VARIABLE, socket_path.clone().into()),
+                (GATEWAY_URL_VARIABLE, loopback.url().into()),
             ],
             socket: Some(runtime_dir.join(FUNCTION_SOCKET)),
             shares_network: true,

@@ -15,6 +15,7 @@ use super::network::{self, Network};
 use crate::backend::availability::Unavailable;
 use crate::backend::container_options::ContainerOptions;
 use crate::backend::os::open_to_all;
+use crate::data_folder::CONTAINERS;
 use crate::error::{Attempt, SetupError};
 
 /// Exists from before the first rule until after the last cgroup.
@@ -88,7 +89,7 @@ impl Drop for State {
 
 /// It exists once this data folder has needed an image.
 pub fn folder(data: &Path) -> PathBuf {
-    data.join("containers")
+    data.join(CONTAINERS)
 }
 
 pub fn sweep(data: &Path) {

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use qfaas_api::container::{FRONT_VARIABLE, Front};
 use qfaas_api::definition::Definition;
+use qfaas_api::secret::SECRETS_FOLDER;
 use qfaas_api::settings::Settings;
 use qfaas_api::watchdog::{EXEC_TIMEOUT, Mode, WRITE_TIMEOUT};
 use qfaas_api::{guest, probes};
 use qfaas_images::Image;
 
-use super::spec::{OWN_FOLDER, PYTHON_LIBRARIES, SECRETS};
+use super::spec::{OWN_FOLDER, PYTHON_LIBRARIES};
 use super::user::User;
 use super::watchdog::View;
 use crate::backend::environment::Environment;
@@ -103,7 +104,7 @@ fn variables(images: &[String], definition: &Definition, user: &User) -> Variabl
         own.variables().iter().map(|(n, v)| (n.to_string_lossy().into(), v.to_string_lossy().into())),
     );
     variables.remove(FRONT_VARIABLE);
-    variables.insert(guest::SECRETS_DIR.into(), SECRETS.into());
+    variables.insert(guest::SECRETS_DIR.into(), SECRETS_FOLDER.into());
     let search = match variables.get("PYTHONPATH").filter(|own| !own.is_empty()) {
         Some(own) => format!("{PYTHON_LIBRARIES}:{own}"),
         None => PYTHON_LIBRARIES.to_owned(),

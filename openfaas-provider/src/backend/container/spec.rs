@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use qfaas_api::container::DOOR_VARIABLE;
 use qfaas_api::control::CONTROL_FD_FLAG;
 use qfaas_api::openfaas::FunctionSpec;
+use qfaas_api::secret::SECRETS_FOLDER;
 use qfaas_images::Image;
 use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
@@ -21,7 +22,6 @@ pub const OWN_FOLDER: &str = ".qfaas";
 const HANDLER: &str = "/.qfaas/handler";
 pub const PYTHON_LIBRARIES: &str = "/.qfaas/python";
 pub const RUNTIME_DIR: &str = "/.qfaas/run";
-pub const SECRETS: &str = "/var/openfaas/secrets";
 /// The last place where both `require` and `import` look.
 const NODE_LIBRARY: &str = "/node_modules/qfaas";
 
@@ -152,7 +152,7 @@ impl Blueprint {
             shown(&machine.handler, HANDLER.as_ref()),
             shown(&machine.python, PYTHON_LIBRARIES.as_ref()),
             shown(&machine.node, NODE_LIBRARY.as_ref()),
-            shown(&self.secrets, SECRETS.as_ref()),
+            shown(&self.secrets, SECRETS_FOLDER.as_ref()),
         ];
         // The JVM, Node and Go size themselves by the limits that they find there.
         if !self.runtime.is_gvisor {

@@ -88,6 +88,5 @@ fn is_script(file: &Path) -> bool {
 }
 
 fn holds(binary: &[u8], text: &str) -> bool {
-    // SAFETY: each pointer comes with the length of its own slice, and neither is written to.
-    !unsafe { libc::memmem(binary.as_ptr().cast(), binary.len(), text.as_ptr().cast(), text.len()) }.is_null()
+    memchr::memmem::find(binary, text.as_bytes()).is_some()
 }

@@ -15,6 +15,7 @@ use qfaas_api::control::CONTROL_FD_FLAG;
 use qfaas_api::definition::{Source, Template};
 use qfaas_api::guest;
 use qfaas_api::sandbox::Entry;
+use qfaas_api::secret::SECRETS_FOLDER;
 use qfaas_api::settings::Settings;
 
 use super::bubblewrap::HOME;
@@ -31,7 +32,6 @@ use crate::backend::source::{Interpreter, Venue};
 use crate::backend::{Instance, Launcher, Site, os};
 
 const BUNDLE: &str = "/opt/qfaas/bundle";
-const SECRETS: &str = "/var/openfaas/secrets";
 const SOCKETS: &str = "/run/qfaas";
 /// For each folder that can be written, unless the function has a memory limit.
 const SCRATCH_BYTES: u64 = 128 << 20;
@@ -115,8 +115,8 @@ impl SandboxLauncher {
         if let Some(probes) = self.settings.probes.as_ref().and_then(|it| serde_json::to_string(it).ok()) {
             environment.set(qfaas_api::probes::VARIABLE, probes);
         }
-        environment.set(guest::SECRETS_DIR, SECRETS);
-        view.show_at(&self.secrets, SECRETS.as_ref());
+        environment.set(guest::SECRETS_DIR, SECRETS_FOLDER);
+        view.show_at(&self.secrets, SECRETS_FOLDER.as_ref());
         view.scratch(SOCKETS, 1 << 20);
         view.show_at(machine.host.bundle.root(), BUNDLE.as_ref());
         let bundle = Bundle::seen_at(BUNDLE.into());

@@ -14,7 +14,6 @@ use futures_util::future::{LocalBoxFuture, WeakShared};
 use tokio::time::timeout;
 
 use super::venue::{Job, Venue};
-use crate::data_folder::hex;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const INSTALL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -42,7 +41,7 @@ impl Packages {
         what: String,
         job: impl FnOnce(&Path) -> std::io::Result<Job> + 'static,
     ) -> Result<PathBuf, String> {
-        let target = self.folder.join(hex(&sha256(key.as_bytes())[..12]));
+        let target = self.folder.join(hex::encode(&sha256(key.as_bytes())[..12]));
         if !target.is_dir() {
             let running = self.installing.borrow().get(&target).and_then(WeakShared::upgrade);
             let installation = running.filter(|running| running.peek().is_none()).unwrap_or_else(|| {
