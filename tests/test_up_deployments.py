@@ -165,6 +165,13 @@ def test_the_data_folder_is_private_and_keeps_a_chosen_password(launch: Launcher
     assert {mode(up.data_dir / name) for name in ("ca-key.pem", "basic-auth-user", "qfaas.db")} == {0o600}
 
 
+def test_a_data_folder_that_has_run_images_is_known_after_losing_its_mode(launch: Launcher) -> None:
+    restored = launch.folder / "data"
+    (restored / "containers").mkdir(parents=True)
+    restored.chmod(0o755)
+    assert launch().api("GET").ok and mode(restored) == 0o700
+
+
 def test_a_shared_folder_is_not_taken_for_the_data_folder(launch: Launcher) -> None:
     shared = launch.folder / "data"
     shared.mkdir()

@@ -148,6 +148,7 @@ fn make_private(path: &Path, flag: &str) -> Result<(), SetupError> {
             PASSWORD,
             CACHE,
             SECRETS,
+            CONTAINERS,
             DataFolder::GATEWAY,
             DataFolder::QLOG,
             DataFolder::GATEWAY_QLOG,
