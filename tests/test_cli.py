@@ -154,6 +154,30 @@ def test_completions_know_every_command(commands) -> None:
         assert names <= set(re.findall(r"[\w-]+", run(QFAAS, "completions", shell).stdout)), shell
 
 
+def test_completions_offer_nothing_that_the_help_hides() -> None:
+    for shell in "bash", "zsh", "fish", "elvish", "powershell":
+        script = run(QFAAS, "completions", shell).stdout
+        assert "metrics-listen" in script and not re.findall("startup|worker-netns|pprof", script), shell
+
+
+def test_a_variable_is_named_as_its_flag(commands) -> None:
+    helps = "\n".join(run(*command, "--help", COLUMNS="1000").stdout for command, _ in commands)
+    pairs = set(re.findall(r"^ +(?:-\w, )?--([\w-]+)(?:(?!\n +-).)*?\[env: QFAAS_(\w+)", helps, re.M | re.S))
+    assert ("tls-listen", "TLS_LISTEN") in pairs
+    # In a worker, QFAAS_SOCKET is its handler's. And a proxy may share its environment with a gateway.
+    of_the_proxy = {("listen", "PROXY_LISTEN"), ("socket", "PROXY_SOCKET")}
+    others = {(flag, name) for flag, name in pairs if flag.replace("-", "_").upper() != name}
+    assert others == {*of_the_proxy, ("policy", "ATTESTATION_POLICY")}
+
+
+@pytest.mark.parametrize(("command", "host"), [("up", "127.0.0.1"), ("gateway", "0.0.0.0")])
+def test_only_a_lone_gateway_listens_on_the_network_unasked(command: str, host: str) -> None:
+    defaults = re.findall(
+        r"\[default: ([\d.]+):(\d+)\]", run(QFAAS, command, "--help", COLUMNS="1000").stdout
+    )
+    assert sorted(defaults) == [(host, port) for port in ("8080", "8082", "8083", "8443", "8444")]
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"), [("doc", "doctor"), ("async rep", "replay"), ("doctor --st", "--strict")]
 )

@@ -209,7 +209,7 @@ def test_an_unknown_authority_is_refused_unless_insecure(up: Up, version: str) -
         (["http://127.0.0.1:99999/"], "not a port"),
         (["http://{closed}/", "--http", "3"], "needs an https:// URL"),
         (["http://{closed}/", "--rate", "0"], "--rate"),
-        (["http://{closed}/", "-d", "0"], "longer than zero"),
+        (["http://{closed}/", "-d", "0"], "more than 0s"),
         (["http://{closed}/", "--size", "lots"], "16KiB"),
         (["http://{closed}/", "-H", "nocolon"], "Name: value"),
         (["https://{closed}/", "--ca", "/no/such.pem"], "/no/such.pem"),

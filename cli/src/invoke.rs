@@ -15,6 +15,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::client::{self, GatewayOptions};
+use crate::runtime;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  qfaas invoke greet -d Ada\n  \
@@ -48,23 +49,16 @@ pub struct Options {
 
 impl Options {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
         let fate = if self.queued { "the call may have been queued" } else { "the call is cancelled" };
-        let outcome = runtime.block_on(async {
+        let outcome = runtime::run(async {
             let (mut interrupt, mut terminate) =
                 (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-            let outcome = tokio::select! {
+            tokio::select! {
                 outcome = self.call() => outcome,
                 _ = interrupt.recv() => Err(anyhow!("interrupted: {fate}")),
                 _ = terminate.recv() => Err(anyhow!("terminated: {fate}")),
-            };
-            // Lets the connection say goodbye, which is what cancels an open call.
-            tokio::task::yield_now().await;
-            outcome
-        });
-        // A read of standard input can't be cancelled, and the function may have answered without it.
-        runtime.shutdown_background();
+            }
+        })?;
         outcome.map(|()| ExitCode::SUCCESS)
     }
 
@@ -117,7 +111,7 @@ async fn id_as_body(response: Response<Body>) -> anyhow::Result<Response<Body>> 
         .map(|id| format!("{id}\n"))
     {
         Some(id) if response.status() == StatusCode::ACCEPTED => Ok(response.map(|_| id.into())),
-        _ => bail!(crate::asynchronous::explain(response).await),
+        _ => bail!(client::explain(response).await),
     }
 }
 

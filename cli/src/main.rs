@@ -3,9 +3,11 @@
 mod asynchronous;
 mod attest;
 mod client;
+mod command_line;
 mod completions;
 mod doctor;
 mod exit;
+mod files;
 mod flags;
 mod gateway;
 mod image;
@@ -16,7 +18,9 @@ mod new;
 mod output;
 mod provider;
 mod proxy;
+mod runtime;
 mod service;
+mod table;
 mod terminal;
 mod up;
 
@@ -77,8 +81,8 @@ enum Command {
 impl Command {
     fn logs(&self) -> flags::Logs {
         match self {
-            Self::Up(options) => options.logs,
-            Self::Gateway(options) => options.logs,
+            Self::Up(options) => options.gateway.logs,
+            Self::Gateway(options) => options.gateway.logs,
             Self::Provider(options) => options.logs,
             _ => flags::Logs::default(),
         }
@@ -98,13 +102,13 @@ impl Command {
             Self::Loadtest(command) => command.run(),
             Self::Attest(command) => command.run(),
             Self::Doctor(options) => options.run(),
-            Self::Completions(options) => options.run(Cli::command()),
+            Self::Completions(options) => options.run(&Cli::command()),
         }
     }
 }
 
 fn main() -> ExitCode {
-    let cli = flags::parse::<Cli>();
+    let cli = command_line::parse::<Cli>();
     terminal::install_logger(cli.command.logs());
     let status = cli.command.run().unwrap_or_else(|error| {
         terminal::complain(format_args!("error: {error:#}"));

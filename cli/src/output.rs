@@ -59,3 +59,18 @@ pub fn quoted(path: &Path) -> String {
     let text = path.to_string_lossy();
     shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}é\"😀";
+
+    #[test]
+    fn what_could_drive_a_terminal_is_spelled_out() {
+        assert_eq!(inert(HOSTILE), r#"\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}é"😀"#);
+        let text = ascii_json(HOSTILE).unwrap();
+        assert!(text.trim_end().bytes().all(|byte| byte.is_ascii_graphic()));
+        assert_eq!(serde_json::from_str::<String>(&text).unwrap(), HOSTILE);
+    }
+}

@@ -12,7 +12,8 @@ use qfaas_gateway::{PortConfig, ProviderPort, Rules, Setup};
 use qfaas_provider::{LocalProvider, remote};
 use qfaas_transport::socket::reachable;
 
-use crate::flags::{self, address};
+use crate::flags;
+use crate::flags::values::address;
 use crate::service::{self, Interrupts};
 use crate::terminal::say;
 use crate::up::{Host, HostFlags, banner, stack_file};

@@ -8,18 +8,13 @@ use qfaas_gateway::Addresses;
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::terminal;
+use crate::{runtime, terminal};
 
 /// `name` is the service's in traces.
 pub fn run(name: &'static str, serve: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
     qfaas_provider::raise_descriptor_limit();
     let _tracing = qfaas_telemetry::start(name);
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
-    let outcome = runtime.block_on(serve);
-    // A look-up of a provider's name can't be cancelled, and must not hold up the exit.
-    runtime.shutdown_background();
-    outcome.map(|()| ExitCode::SUCCESS)
+    runtime::run(serve)?.map(|()| ExitCode::SUCCESS)
 }
 
 pub struct Interrupts {

@@ -84,7 +84,7 @@ def base_values(cluster: Cluster, images: Images) -> dict[str, Any]:
     pushed = publish(BIN_DIR, cluster.folder / "images", REGISTRY, "test", insecure=True)
     return {
         **pushed,
-        "gateway": {"resources": SMALL, "env": {"QFAAS_INSECURE_REGISTRIES": REGISTRY}},
+        "gateway": {"resources": SMALL, "env": {"QFAAS_INSECURE_REGISTRY": REGISTRY}},
         "nats": {"bundled": {"image": images.nats(), "resources": SMALL}},
     }
 

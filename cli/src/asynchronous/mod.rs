@@ -1,8 +1,8 @@
 //! `qfaas async`: seeing and steering queued calls.
 
-pub mod api;
+mod calls;
 mod options;
-pub mod render;
+mod render;
 
 use std::collections::HashSet;
 use std::io::IsTerminal;
@@ -14,12 +14,13 @@ use futures_util::StreamExt;
 use http::Method;
 use qfaas_api::asynchronous::{AsyncCall, CallState, QueueList};
 
-use self::api::{Api, CALLS, Filter, Id};
-pub use self::api::{Login, explain};
+use self::calls::{CALLS, Filter, Id};
 pub use self::options::Options;
 use self::options::{Command, Listing, Selection};
+use crate::client::{Api, Refused};
 use crate::exit::Exit;
 use crate::output::{self, write};
+use crate::runtime;
 use crate::terminal::complain;
 
 const PARALLEL_REQUESTS: usize = 16;
@@ -36,16 +37,8 @@ enum Action {
 
 impl Options {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
-        let outcome = runtime.block_on(async {
-            let outcome =
-                async { self.perform(&Api::connect(&self.gateway, &self.login).await?).await }.await;
-            // Lets the connection say goodbye.
-            tokio::task::yield_now().await;
-            outcome
-        });
-        outcome.map(|()| ExitCode::SUCCESS)
+        runtime::run(async { self.perform(&Api::connect(&self.gateway, &self.login).await?).await })??;
+        Ok(ExitCode::SUCCESS)
     }
 
     async fn perform(&self, api: &Api<'_>) -> anyhow::Result<()> {
@@ -91,7 +84,7 @@ impl Options {
         let filter =
             Filter { state, function: listing.function.as_deref(), call_id: listing.call_id.as_deref() };
         let limit = if listing.limit == 0 { usize::MAX } else { listing.limit };
-        let mut calls = api.list(&filter, limit.saturating_add(1)).await?;
+        let mut calls = calls::list(api, &filter, limit.saturating_add(1)).await?;
         let has_more = calls.len() > limit;
         calls.truncate(limit);
         self.print(&calls[..], render::calls)?;
@@ -134,7 +127,7 @@ impl Options {
                 Err(error) => {
                     complain(format_args!("{id}: {error:#}"));
                     failed.push(id.to_string());
-                    if !error.is::<api::Refused>() {
+                    if !error.is::<Refused>() {
                         exit = Exit::of(&error);
                         break;
                     }
@@ -167,7 +160,7 @@ async fn get_patiently(api: &Api<'_>, path: &str) -> anyhow::Result<AsyncCall> {
     let began = Instant::now();
     loop {
         match api.get(path).await {
-            Err(error) if !error.is::<api::Refused>() && began.elapsed() < LONGEST_OUTAGE => {
+            Err(error) if !error.is::<Refused>() && began.elapsed() < LONGEST_OUTAGE => {
                 tokio::time::sleep(SLOWEST_POLL).await;
             }
             outcome => return outcome,
@@ -184,7 +177,7 @@ impl Selection {
         let (mut ids, mut seen) = (Vec::new(), HashSet::new());
         for state in states {
             let filter = Filter { state: Some(state), function: self.function.as_deref(), call_id: None };
-            ids.extend(api.list(&filter, usize::MAX).await?.into_iter().map(|call| call.id));
+            ids.extend(calls::list(api, &filter, usize::MAX).await?.into_iter().map(|call| call.id));
         }
         ids.iter().filter(|id| seen.insert(*id)).map(|id| id.parse()).collect()
     }

@@ -1,7 +1,7 @@
 //! The commands and flags of `qfaas async`.
 
-use super::api::{Id, Login};
-use crate::client::GatewayOptions;
+use super::calls::Id;
+use crate::client::{GatewayOptions, Login};
 
 #[derive(clap::Args)]
 #[command(

@@ -3,8 +3,8 @@
 use qfaas_api::asynchronous::{AsyncCall, QueueStatus};
 
 use crate::output::inert;
+use crate::table::{age, table};
 
-const MAX_CELL_CHARS: usize = 64;
 const NONE: &str = "-";
 
 pub fn body(bytes: &[u8]) -> String {
@@ -73,56 +73,4 @@ fn last_answer(call: &AsyncCall) -> Option<String> {
         call.last_status.map(|status| status.to_string()).into_iter().chain(call.last_error.clone()),
     );
     (!parts.is_empty()).then(|| parts.join(" "))
-}
-
-pub fn age(seconds: u64) -> String {
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
-        _ => format!("{}h{}m", seconds / 3600, seconds % 3600 / 60),
-    }
-}
-
-pub fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let cell = |text: String| {
-        let mut text = inert(&text);
-        if let Some((end, _)) = text.char_indices().nth(MAX_CELL_CHARS) {
-            text.replace_range(end.., "...");
-        }
-        text
-    };
-    let lines =
-        Vec::from_iter(std::iter::once(headings.map(String::from)).chain(rows.map(|row| row.map(cell))));
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0)
-    });
-    let padded = |line: &[String; N]| {
-        let cells: String = line.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    lines.iter().map(padded).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const HOSTILE: &str = "\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}é\"😀";
-
-    #[test]
-    fn what_could_drive_a_terminal_is_spelled_out() {
-        assert_eq!(inert(HOSTILE), r#"\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}é"😀"#);
-        let text = crate::output::ascii_json(HOSTILE).unwrap();
-        assert!(text.trim_end().bytes().all(|byte| byte.is_ascii_graphic()));
-        assert_eq!(serde_json::from_str::<String>(&text).unwrap(), HOSTILE);
-    }
-
-    #[test]
-    fn columns_line_up_and_a_long_cell_is_cut() {
-        let rows = [["é\t".to_owned(), "x".repeat(MAX_CELL_CHARS + 1)]];
-        assert_eq!(
-            table(["A", "B"], rows.into_iter()),
-            format!("A    B\né\\t  {}...\n", "x".repeat(MAX_CELL_CHARS))
-        );
-    }
 }

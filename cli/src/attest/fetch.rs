@@ -12,12 +12,12 @@ use qfaas_api::link::LinkSettings;
 use qfaas_attestation::{Evidence, Report, Verifier};
 use qfaas_gateway::REPORT_LIMIT;
 use qfaas_provider::DataFolder;
-use qfaas_transport::{Authority, Keyring, Proof, Provisional, socket};
+use qfaas_transport::{Keyring, Proof, Provisional, socket};
 use serde_json::json;
 
-use crate::flags::{self, read_pem};
-use crate::output;
-use crate::up::default_data_dir;
+use crate::flags::read_authority;
+use crate::flags::values::address;
+use crate::{files, output, runtime};
 
 /// Long enough for a guest whose clock is ahead. The key never leaves this process.
 const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(3600);
@@ -26,7 +26,7 @@ const CERTIFICATE_LIFETIME: Duration = Duration::from_secs(3600);
 #[command(after_help = "Examples:\n  qfaas attest fetch 10.0.0.7:8444 -o report.json")]
 pub struct Options {
     /// Where the worker listens. A gateway that refuses a worker logs this
-    #[arg(value_name = "ADDRESS", value_parser = flags::address)]
+    #[arg(value_name = "ADDRESS", value_parser = address)]
     worker: SocketAddr,
 
     /// Where to save the report
@@ -58,10 +58,8 @@ impl Options {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let keyring = Keyring::new(&self.credentials()?)?;
         let settings = LinkSettings { post_quantum: self.post_quantum, ..LinkSettings::default() };
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
         let asked = Provisional::only_ask(socket::reachable(self.worker), &keyring, settings, REPORT_LIMIT);
-        let Proof { evidence, claims, report_data } = runtime.block_on(asked).with_context(|| {
+        let Proof { evidence, claims, report_data } = runtime::run(asked)?.with_context(|| {
             format!(
                 "no report from {}, which must be a confidential worker that trusts this authority",
                 self.worker
@@ -98,12 +96,10 @@ impl Options {
 
     /// A worker answers gateways alone.
     fn credentials(&self) -> anyhow::Result<Credentials> {
-        let authority = match self.ca_cert.as_ref().zip(self.ca_key.as_ref()) {
-            Some((certificate, key)) => {
-                Authority::from_pem(&read_pem("--ca-cert", certificate)?, &read_pem("--ca-key", key)?)?
-            }
+        let authority = match read_authority(self.ca_cert.as_deref(), self.ca_key.as_deref())? {
+            Some(own) => own,
             None => {
-                let folder = self.data_dir.clone().or_else(default_data_dir).context("pass --data-dir")?;
+                let folder = files::data_dir(self.data_dir.as_deref()).context("pass --data-dir")?;
                 DataFolder::read_authority(&folder)?.with_context(|| {
                     format!(
                         "{} has no authority: pass --data-dir, or --ca-cert and --ca-key",

@@ -1,13 +1,13 @@
 //! Evidence in files, and how its failures are shown.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
 use qfaas_attestation::{Evidence, Failure};
+
+use crate::files;
 
 const MAX_FILE_BYTES: usize = 1 << 20;
 
@@ -48,16 +48,9 @@ impl SavedOptions {
 }
 
 pub fn read(flag: &str, path: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut content = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content))
-        .with_context(|| format!("cannot read {flag} {}", path.display()))?;
-    ensure!(
-        content.len() <= MAX_FILE_BYTES,
-        "{flag} {} is over 1 MiB, so it is some other file",
-        path.display()
-    );
-    Ok(content)
+    files::read_at_most(path, MAX_FILE_BYTES)
+        .with_context(|| format!("cannot read {flag} {}", path.display()))?
+        .with_context(|| format!("{flag} {} is over 1 MiB, so it is some other file", path.display()))
 }
 
 fn moment(text: &str) -> Result<Timestamp, &'static str> {

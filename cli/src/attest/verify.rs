@@ -12,7 +12,7 @@ use qfaas_gateway::WebClient;
 use serde_json::json;
 
 use super::saved::{self, Saved, SavedOptions, listed};
-use crate::output;
+use crate::{output, runtime};
 
 #[derive(clap::Args)]
 #[command(
@@ -57,11 +57,8 @@ impl Options {
             output::line(median_time(&policy, &function, &saved, rounds)?.as_secs_f64() * 1e3)?;
             return Ok(ExitCode::SUCCESS);
         }
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let mut failures = runtime
-            .block_on(self.appraise(&policy, &function, &saved))
+        let mut failures = runtime::run(self.appraise(&policy, &function, &saved))?
             .map_or_else(|refusal| refusal.failures, |_| Vec::new());
-        runtime.shutdown_background();
         if self.report_data.is_none() && !self.ignore_report_data {
             let found = hex::encode(Report::parse(&saved.evidence.report)?.report_data());
             let unstated = Failure::new("report_data", "a value to compare with", found);

@@ -14,8 +14,7 @@ use qfaas_transport::Trust;
 use super::api::{Api, CONNECT_TIMEOUT, Unintelligible, Unproven, Way, within};
 use super::report::{Finding, Report};
 use super::{certificates, hops, inside, paths};
-use crate::asynchronous::Login;
-use crate::client::GatewayOptions;
+use crate::client::{GatewayOptions, Login};
 use crate::exit::Exit;
 
 const MAX_ADDRESSES: usize = 8;

@@ -23,10 +23,9 @@ use qfaas_provider::http::Machine;
 
 use self::gateway::Target;
 use self::report::{Finding, Report};
-use crate::asynchronous::Login;
-use crate::client::{GatewayOptions, names_a_server};
-use crate::output;
-use crate::up::{default_data_dir, listeners};
+use crate::client::{GatewayOptions, Login, names_a_server};
+use crate::up::listeners;
+use crate::{files, output, runtime};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  qfaas doctor\n  sudo qfaas doctor --data-dir /var/lib/qfaas\n  \
@@ -62,12 +61,7 @@ impl Options {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         // As a gateway does, so that the limit which is judged is the one that it would get.
         qfaas_provider::raise_descriptor_limit();
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
-        let report = runtime.block_on(self.examine());
-        // A look-up of a name can't be cancelled.
-        runtime.shutdown_background();
-        let report = report?;
+        let report = runtime::run(self.examine())??;
         if self.json {
             output::json(&report.as_json())?;
         } else {
@@ -78,7 +72,8 @@ impl Options {
 
     async fn examine(&self) -> anyhow::Result<Report> {
         let mut report = Report::default();
-        let folder = self.data_dir.clone().or_else(|| default_data_dir().filter(|_| self.gateway.is_none()));
+        let folder =
+            self.data_dir.clone().or_else(|| files::data_dir(None).filter(|_| self.gateway.is_none()));
         if let Some(folder) = &folder {
             report.extend(folder::examine(folder, self.data_dir.is_some()));
         }

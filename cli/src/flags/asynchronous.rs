@@ -10,6 +10,7 @@ use qfaas_gateway::{Addresses, AsyncSettings, AsyncSetup, Backoff, Retries};
 
 use super::callbacks::Callbacks;
 use super::queue::{QueueHome, Storage};
+use super::values::{at_least, size};
 
 /// A body is held in memory while it is stored, and again while it is sent.
 const LARGEST_BODY: u64 = 1 << 30;
@@ -40,7 +41,8 @@ pub struct Asynchronous {
     async_queues: Vec<(String, NonZeroU32)>,
 
     /// How long a gateway that has died keeps its calls from the others. It does not limit a call's time
-    #[arg(long, env = "ack_wait", default_value = "30s", value_name = "DURATION", value_parser = ack_wait)]
+    #[arg(long, env = "ack_wait", default_value = "30s", value_name = "DURATION")]
+    #[arg(value_parser = at_least(SHORTEST_ACK_WAIT))]
     ack_wait: Duration,
 
     /// How often a call is tried, the first time included
@@ -116,12 +118,12 @@ impl Asynchronous {
 }
 
 fn body_size(text: &str) -> Result<usize, String> {
-    let bytes = super::size(text)?;
+    let bytes = size(text)?;
     if bytes <= LARGEST_BODY { Ok(bytes as usize) } else { Err("it can be at most 1Gi".to_owned()) }
 }
 
 fn memory_size(text: &str) -> Result<usize, String> {
-    let bytes = super::size(text)?;
+    let bytes = size(text)?;
     if MEMORY.contains(&bytes) { Ok(bytes as usize) } else { Err("it must be from 1Mi to 1Ti".to_owned()) }
 }
 
@@ -129,13 +131,4 @@ fn queue_limit(text: &str) -> Result<(String, NonZeroU32), String> {
     let limit = text.split_once('=').and_then(|(name, most)| Some((name, most.trim().parse().ok()?)));
     let (name, most) = limit.ok_or("write a queue's name and a count from 1, such as slow-queue=5")?;
     Ok((queue_name(name.trim())?, most))
-}
-
-fn ack_wait(text: &str) -> Result<Duration, String> {
-    let wait = duration::parse(text).map_err(|error| error.to_string())?;
-    if wait >= SHORTEST_ACK_WAIT {
-        Ok(wait)
-    } else {
-        Err(format!("it must be at least {SHORTEST_ACK_WAIT:?}"))
-    }
 }

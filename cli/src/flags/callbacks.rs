@@ -7,7 +7,8 @@ use anyhow::Context;
 use qfaas_gateway::{AllowedReceiver, CallbackSettings};
 use qfaas_transport::Trust;
 
-use super::{read_pem, time_limit};
+use super::values::time_limit;
+use crate::files::read_pem;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Callbacks")]

@@ -32,7 +32,7 @@ impl std::str::FromStr for AddressOrOff {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
             "off" => Ok(Self(None)),
-            _ => super::address(text).map(Some).map(Self).map_err(|form| format!("{form}, or off")),
+            _ => super::values::address(text).map(Some).map(Self).map_err(|form| format!("{form}, or off")),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use qfaas_images::{DEFAULT_CACHE, PullPolicy, Settings};
 
-use super::{size, time_limit};
+use super::values::{size, time_limit};
 
 /// For the commands that run functions.
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub struct ImageCache {
     image_pull_timeout: Option<Duration>,
 
     /// A registry that may serve plain HTTP, or any certificate. Loopback may serve plain HTTP anyway
-    #[arg(long, env = "QFAAS_INSECURE_REGISTRIES", value_delimiter = ',', value_name = "HOST[:PORT]")]
+    #[arg(long, env = "QFAAS_INSECURE_REGISTRY", value_delimiter = ',', value_name = "HOST[:PORT]")]
     #[arg(value_parser = registry)]
     insecure_registry: Vec<String>,
 

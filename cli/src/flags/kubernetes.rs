@@ -12,11 +12,10 @@ use qfaas_api::function::Namespace;
 use qfaas_api::isolation::{Isolation, Levels};
 use qfaas_api::link::{LinkSettings, Transport};
 use qfaas_kubernetes::{Namespaces, Options, PodOptions, RuntimeClasses};
-use qfaas_transport::Authority;
 use serde_json::Value;
 
 use super::images::ImageCache;
-use super::{Signing, read_pem};
+use super::{Signing, read_authority};
 
 const HANDLER_RESOURCES: &str = r#"{"requests":{"cpu":"10m","memory":"16Mi"},"limits":{"memory":"256Mi"}}"#;
 /// A kubelet takes up to two minutes to bring a renewed certificate to a pod.
@@ -119,16 +118,11 @@ impl Kubernetes {
                 "with a --certificate-lifetime below {SAFE_LIFETIME:?}, renewals may reach pods too late"
             );
         }
-        let authority = ca_cert.as_ref().zip(ca_key.as_ref()).map(|(certificate, key)| {
-            let authority =
-                Authority::from_pem(&read_pem("--ca-cert", certificate)?, &read_pem("--ca-key", key)?);
-            authority.map(Arc::new).context("cannot use --ca-cert and --ca-key")
-        });
         Ok(Options {
             pod_name: self.pod_name.clone().context("--kubernetes needs --pod-name, from metadata.name")?,
             worker_address: worker_listener,
             worker_service: self.worker_service.clone(),
-            authority: authority.transpose()?,
+            authority: read_authority(ca_cert.as_deref(), ca_key.as_deref())?.map(Arc::new),
             authority_secret: self.authority_secret.clone(),
             certificate_lifetime: *certificate_lifetime,
             link,

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use qfaas_api::credentials::Secret;
 use qfaas_queue::{NatsLogin, NatsServer, NatsSettings};
 
-use super::read_pem;
+use crate::files::read_pem;
 
 const LONGEST_PREFIX: usize = 64;
 

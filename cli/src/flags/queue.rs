@@ -8,7 +8,7 @@ use anyhow::Context;
 use qfaas_queue::{Fallback, Limits, Queue};
 
 use super::nats::Nats;
-use super::{size, time_limit};
+use super::values::{size, time_limit};
 
 /// The database of the built-in queue.
 pub trait QueueHome: Send + Sync + 'static {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use qfaas_gateway::{BasicAuth, Config, Gateway, PublicCertificate};
+use qfaas_gateway::{BasicAuth, Gateway, PublicCertificate};
 use qfaas_kubernetes::Kubernetes;
 use tokio::time::sleep;
 
@@ -20,10 +20,10 @@ impl Run<'_> {
     pub(super) async fn on_kubernetes(&mut self, login: Option<BasicAuth>) -> anyhow::Result<()> {
         let (options, flags) = (self.options, &self.options.cluster);
         ensure!(
-            login.is_some() || options.auth.basic_auth == Some(false),
+            login.is_some() || options.gateway.auth.basic_auth == Some(false),
             "there is no password for the API: mount basic-auth at secret_mount_path, or set basic_auth=false"
         );
-        let listener = options.worker_advertise.unwrap_or(options.worker_listen);
+        let listener = options.worker_advertise.unwrap_or(options.gateway.worker_listen);
         let settings = flags.options(
             listener,
             self.config.link,
@@ -36,9 +36,9 @@ impl Run<'_> {
             started = Kubernetes::start(settings) => started?,
             () = self.interrupts.next() => return Ok(()),
         };
-        let bound = self.bind(Config { worker_listen: Some(options.worker_listen), ..self.config })?;
+        let bound = self.bind(self.config)?;
         let addresses = bound.addresses();
-        let hosts = options.https.hosts(addresses.https);
+        let hosts = options.gateway.https.hosts(addresses.https);
         let signer = Signer {
             authority: cluster.authority(),
             authority_file: Default::default(),
@@ -57,7 +57,7 @@ impl Run<'_> {
         self.announce(&addresses, &trust, login.as_ref())?;
         let keep_renewed = async {
             match self.certificate.clone() {
-                Some(own) => follow_files(&options.https, own, &gateway).await,
+                Some(own) => follow_files(&options.gateway.https, own, &gateway).await,
                 None => signer.keep_renewed(&hosts, &gateway).await,
             }
         };

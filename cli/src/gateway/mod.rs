@@ -34,22 +34,12 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     service::run("qfaas-gateway", async {
         options.ignored.mention();
         // Now, since the wait for a provider may be long.
-        options.attestation.load()?;
-        options.asynchronous.check()?;
+        options.gateway.attestation.load()?;
+        options.gateway.asynchronous.check()?;
         let queue_folder = QueueFolder::new(&options)?;
-        let (listen, tls_listen, metrics_listen) =
-            (options.listen, options.tls_listen, options.metrics_listen);
-        let config = Config {
-            listen,
-            tls_listen,
-            metrics_listen,
-            worker_listen: None,
-            link: options.link.settings(),
-            threads: options.serving.threads(),
-            max_chain_depth: options.serving.max_chain_depth,
-        };
-        let (certificate, interrupts) = (options.https.certificate()?, Interrupts::new()?);
-        let dashboard_listen = options.dashboard_listen.0;
+        let config = options.gateway.config();
+        let (certificate, interrupts) = (options.gateway.https.certificate()?, Interrupts::new()?);
+        let dashboard_listen = options.gateway.dashboard_listen.0;
         Run { options: &options, config, dashboard_listen, certificate, queue_folder, interrupts }
             .serve()
             .await
@@ -97,7 +87,7 @@ impl Run<'_> {
             return self.before_qfaas(pin).await;
         }
         match self
-            .before_stock(login.as_ref().filter(|_| self.options.auth.basic_auth != Some(false)))
+            .before_stock(login.as_ref().filter(|_| self.options.gateway.auth.basic_auth != Some(false)))
             .await?
         {
             Ending::Stopped => Ok(()),
@@ -107,13 +97,20 @@ impl Run<'_> {
 
     async fn before_qfaas(&mut self, pin: Pin) -> anyhow::Result<()> {
         let (options, link) = (self.options, self.config.link);
-        let bound = self.bind(Config { worker_listen: Some(options.worker_listen), ..self.config })?;
+        let bound = self.bind(self.config)?;
         let addresses = bound.addresses();
         let hello = Hello {
-            worker_listener: options.worker_advertise.or(addresses.worker).unwrap_or(options.worker_listen),
+            worker_listener: options
+                .worker_advertise
+                .or(addresses.worker)
+                .unwrap_or(options.gateway.worker_listen),
             transport: link.transport,
             post_quantum: link.post_quantum,
-            hosts: if self.certificate.is_some() { Vec::new() } else { options.https.hosts(addresses.https) },
+            hosts: if self.certificate.is_some() {
+                Vec::new()
+            } else {
+                options.gateway.https.hosts(addresses.https)
+            },
         };
         let url = options.provider_url()?.clone();
         let provider = tokio::select! {
@@ -161,11 +158,11 @@ impl Run<'_> {
         // One that is silent may be qfaas, whose password must guard the stored calls meanwhile.
         let local = if login.is_none() && !provider.is_stock() { trust::local_login(options)? } else { None };
         let logins = Logins { own: login.or(local.as_ref()), providers: login };
-        let keepalive = options.link.keepalive.unwrap_or(STOCK_KEEPALIVE);
+        let keepalive = options.gateway.link.keepalive.unwrap_or(STOCK_KEEPALIVE);
         let link = LinkSettings { transport: Transport::Tcp, keepalive, post_quantum: false };
-        let bound = self.bind(Config { link, ..self.config })?;
+        let bound = self.bind(Config { link, worker_listen: None, ..self.config })?;
         let addresses = bound.addresses();
-        let hosts = options.https.hosts(addresses.https);
+        let hosts = options.gateway.https.hosts(addresses.https);
         let (credentials, signed) = self_signed(&hosts).context("cannot issue the certificate for HTTPS")?;
         let certificate = self.certificate.clone().unwrap_or(signed);
         let gateway =
@@ -195,7 +192,8 @@ impl Run<'_> {
     }
 
     fn bind(&self, config: Config) -> anyhow::Result<Bound> {
-        Ok(Gateway::bind(config)?.with_dashboard(self.options.dashboard.place(self.dashboard_listen))?)
+        Ok(Gateway::bind(config)?
+            .with_dashboard(self.options.gateway.dashboard.place(self.dashboard_listen))?)
     }
 
     async fn start(
@@ -207,8 +205,7 @@ impl Run<'_> {
         logins: Logins<'_>,
     ) -> anyhow::Result<Gateway> {
         let options = self.options;
-        let timeouts = options.timeouts.with(options.calls.upstream_timeout);
-        let mut relay = ApiRelay::new(apart.clone(), timeouts);
+        let mut relay = ApiRelay::new(apart.clone(), options.gateway.timeouts());
         if let Some(url) = &options.logs_provider_url {
             relay = relay.with_logs(url.clone(), logins.providers).context("cannot use logs_provider_url")?;
         }
@@ -228,30 +225,29 @@ impl Run<'_> {
         login: Option<&BasicAuth>,
     ) -> anyhow::Result<Setup> {
         let (options, Backend { provider, api, credentials, certificate }) = (self.options, backend);
-        let data_dir = options.data_dir.clone().or_else(crate::up::default_data_dir);
-        let rules = Rules {
-            timeouts: options.timeouts.with(options.calls.upstream_timeout),
-            scale_from_zero: options.calls.scale_from_zero,
-            namespace: options.function_namespace.clone(),
-            attesting: options.attestation.load()?,
-            qlog_dir: options.qlog_dir.clone().or_else(|| Some(data_dir?.join(DataFolder::GATEWAY_QLOG))),
-        };
-        let mut asynchronous = options.asynchronous.setup(self.queue_folder.clone(), addresses).await?;
+        let rules =
+            options.gateway.rules(options.data_dir().map(|folder| folder.join(DataFolder::GATEWAY_QLOG)))?;
+        let rules = Rules { namespace: options.function_namespace.clone(), ..rules };
+        let mut asynchronous =
+            options.gateway.asynchronous.setup(self.queue_folder.clone(), addresses).await?;
         if let Some(url) = &options.functions_provider_url {
             asynchronous.callbacks.reserve("the provider", &url.to_string());
         }
-        let (guard, asynchronous) = (options.auth.guard(login), Some(asynchronous));
+        let (guard, asynchronous) = (options.gateway.auth.guard(login), Some(asynchronous));
         Ok(Setup { provider, provider_api: api, credentials, certificate, guard, rules, asynchronous })
     }
 
     fn announce(&self, addresses: &Addresses, trust: &str, login: Option<&BasicAuth>) -> anyhow::Result<()> {
         let options = self.options;
-        let login = login.filter(|_| options.auth.basic_auth != Some(false));
-        banner::listeners(addresses, &options.https, trust, self.config.link.transport);
-        banner::dashboard(options.dashboard.place(addresses.dashboard));
+        let login = login.filter(|_| options.gateway.auth.basic_auth != Some(false));
+        banner::listeners(addresses, &options.gateway.https, trust, self.config.link.transport);
+        banner::dashboard(options.gateway.dashboard.place(addresses.dashboard));
         banner::api(login.map(|login| (login, None)), addresses.http);
         say("Ready. Ctrl-C stops.");
-        service::write_ready_file(options.serving.ready_file.as_deref(), &service::listeners(addresses))
+        service::write_ready_file(
+            options.gateway.serving.ready_file.as_deref(),
+            &service::listeners(addresses),
+        )
     }
 }
 

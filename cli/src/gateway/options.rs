@@ -8,12 +8,15 @@ use clap::builder::BoolishValueParser;
 use qfaas_api::function::{DEFAULT_NAMESPACE, FunctionId};
 use qfaas_gateway::ProviderUrl;
 
-use crate::flags::{self, address};
+use crate::files;
+use crate::flags::values::address;
+use crate::flags::{self, GatewayFlags};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  functions_provider_url=http://127.0.0.1:8081/ qfaas gateway\n  \
     qfaas gateway --functions-provider-url http://10.0.0.2:8081/ --secret-mount-path /run/secrets\n  \
     qfaas gateway --kubernetes --pod-name gateway-0 --pod-ip 10.244.0.7 --handler-image $IMAGE    # as the chart does")]
+#[command(mut_args = GatewayFlags::open_to_the_network)]
 pub struct Options {
     /// The provider: qfaas provider, or a stock one such as faas-netes or faasd
     #[arg(long, env = "functions_provider_url", value_name = "URL", required_unless_present = "kubernetes")]
@@ -27,7 +30,7 @@ pub struct Options {
     /// The data folder of a qfaas provider on loopback, read for what the other flags leave out
     /// [default: ~/.local/state/qfaas]
     #[arg(long, env = "QFAAS_DATA_DIR", value_name = "DIR")]
-    pub data_dir: Option<PathBuf>,
+    data_dir: Option<PathBuf>,
 
     /// Where the built-in queue keeps async calls. No two gateways can share one [default: gateway, in --data-dir]
     #[arg(long, env = "QFAAS_QUEUE_DIR", value_name = "DIR")]
@@ -41,32 +44,7 @@ pub struct Options {
     pub stock_autoscaling: bool,
 
     #[command(flatten)]
-    pub serving: flags::Serving,
-
-    /// HTTP, on TCP
-    #[arg(long, env = "QFAAS_LISTEN", default_value = "0.0.0.0:8080", value_name = "ADDRESS")]
-    #[arg(value_parser = address, help_heading = "Listeners")]
-    pub listen: SocketAddr,
-
-    /// HTTPS on TCP, and HTTP/3 on UDP
-    #[arg(long, env = "QFAAS_TLS_LISTEN", default_value = "0.0.0.0:8443", value_name = "ADDRESS")]
-    #[arg(value_parser = address, help_heading = "Listeners")]
-    pub tls_listen: SocketAddr,
-
-    /// Prometheus metrics, on TCP
-    #[arg(long, env = "QFAAS_METRICS_LISTEN", default_value = "0.0.0.0:8082", value_name = "ADDRESS")]
-    #[arg(value_parser = address, help_heading = "Listeners")]
-    pub metrics_listen: SocketAddr,
-
-    /// The dashboard, on TCP, or off
-    #[arg(long, env = "QFAAS_DASHBOARD_LISTEN", default_value = "0.0.0.0:8083", value_name = "ADDRESS")]
-    #[arg(help_heading = "Listeners")]
-    pub dashboard_listen: flags::AddressOrOff,
-
-    /// Calls from the functions of a qfaas provider, on UDP and TCP
-    #[arg(long, env = "QFAAS_WORKER_LISTEN", default_value = "0.0.0.0:8444", value_name = "ADDRESS")]
-    #[arg(value_parser = address, help_heading = "Listeners")]
-    pub worker_listen: SocketAddr,
+    pub gateway: GatewayFlags,
 
     /// Where workers reach --worker-listen, if addresses are translated on the way
     #[arg(long, env = "QFAAS_WORKER_ADVERTISE", value_name = "ADDRESS")]
@@ -83,35 +61,16 @@ pub struct Options {
     pub function_namespace: String,
 
     #[command(flatten)]
-    pub auth: flags::Auth,
-    #[command(flatten)]
-    pub timeouts: flags::Timeouts,
-    #[command(flatten)]
-    pub calls: flags::Calls,
-    #[command(flatten)]
-    pub asynchronous: flags::Asynchronous,
-
-    /// Where qlog recordings go, which take at most 64 MiB [default: gateway-qlog, in --data-dir]
-    #[arg(long, env = "QFAAS_QLOG_DIR", value_name = "DIR", help_heading = "Logs")]
-    pub qlog_dir: Option<PathBuf>,
-
-    #[command(flatten)]
-    pub logs: flags::Logs,
-    #[command(flatten)]
-    pub dashboard: flags::Dashboard,
-    #[command(flatten)]
-    pub https: flags::Https,
-    #[command(flatten)]
-    pub link: flags::Link,
-    #[command(flatten)]
-    pub attestation: flags::Attestation,
-    #[command(flatten)]
     pub cluster: flags::Kubernetes,
     #[command(flatten)]
     pub ignored: flags::Ignored<OpenFaasGateway>,
 }
 
 impl Options {
+    pub fn data_dir(&self) -> Option<PathBuf> {
+        files::data_dir(self.data_dir.as_deref())
+    }
+
     pub fn provider_url(&self) -> anyhow::Result<&ProviderUrl> {
         self.functions_provider_url.as_ref().context("there is no provider: set functions_provider_url")
     }

@@ -20,8 +20,7 @@ impl QueueFolder {
     /// A folder that the operator has named must be usable. The default need not be: a gateway whose
     /// file system is read-only still carries synchronous calls.
     pub fn new(options: &Options) -> anyhow::Result<Self> {
-        let in_data_dir =
-            || Some(options.data_dir.clone().or_else(crate::up::default_data_dir)?.join(DataFolder::GATEWAY));
+        let in_data_dir = || Some(options.data_dir()?.join(DataFolder::GATEWAY));
         let folder = Self { path: options.queue_dir.clone().or_else(in_data_dir), held: Arc::default() };
         if options.queue_dir.is_some() {
             folder.take().map_err(|why| anyhow!(why))?;

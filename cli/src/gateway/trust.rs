@@ -9,7 +9,8 @@ use anyhow::{Context, bail};
 use qfaas_gateway::BasicAuth;
 
 use super::Options;
-use crate::flags::{DEFAULT_SECRETS, read_login, read_pem};
+use crate::files::read_pem;
+use crate::flags::{DEFAULT_SECRETS, read_login};
 
 const AUTHORITY: &str = "ca.pem";
 
@@ -22,7 +23,7 @@ pub struct Pin {
 
 /// The user and password in `secret_mount_path`.
 pub fn mounted_login(options: &Options) -> anyhow::Result<Option<BasicAuth>> {
-    match (&options.auth.secret_mount_path, options.auth.basic_auth) {
+    match (&options.gateway.auth.secret_mount_path, options.gateway.auth.basic_auth) {
         (None, Some(false)) => Ok(None),
         (folder, wanted) => {
             read_login(folder.as_deref().unwrap_or(Path::new(DEFAULT_SECRETS)), wanted == Some(true))
@@ -32,7 +33,7 @@ pub fn mounted_login(options: &Options) -> anyhow::Result<Option<BasicAuth>> {
 
 /// The data folder of a qfaas provider on this machine, if one has run here.
 fn local_folder(options: &Options) -> Option<PathBuf> {
-    let folder = options.data_dir.clone().or_else(crate::up::default_data_dir);
+    let folder = options.data_dir();
     let is_local = options.provider_url().is_ok_and(|url| url.is_loopback());
     folder.filter(|folder| is_local && folder.join(AUTHORITY).exists())
 }
@@ -45,7 +46,7 @@ pub fn local_login(options: &Options) -> anyhow::Result<Option<BasicAuth>> {
 impl Pin {
     /// `None` leaves it open whether the provider is a stock one.
     pub fn configured(options: &Options, login: Option<BasicAuth>) -> anyhow::Result<Option<Self>> {
-        let mounted = options.auth.secret_mount_path.as_ref().map(|folder| folder.join(AUTHORITY));
+        let mounted = options.gateway.auth.secret_mount_path.as_ref().map(|folder| folder.join(AUTHORITY));
         match options.provider_ca.clone().or(mounted.filter(|file| file.exists())) {
             Some(file) => Self::read(file, login).map(Some),
             None if options.provider_url()?.is_https() => {

@@ -10,10 +10,10 @@ use qfaas_images::{ErrorKind, Freed, Images, Installed, Summary};
 use serde_json::json;
 
 use self::progress::Bars;
-use crate::asynchronous::render::{age, table};
 use crate::exit::Exit;
 use crate::flags::images::ImageCache;
 use crate::output;
+use crate::table::{age, table};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  qfaas image pull ghcr.io/openfaas/figlet:latest\n  qfaas image list")]

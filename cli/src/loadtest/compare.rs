@@ -10,9 +10,10 @@ use clap::value_parser;
 use qfaas_api::duration;
 use qfaas_api::link::Transport;
 use qfaas_loadtest::compare::{self, Comparison, Connections, Experiment, Functions, Plan, Progress};
-use qfaas_loadtest::{report, size};
+use qfaas_loadtest::report;
 
-use super::{Bar, positive_duration};
+use super::{Bar, body_size};
+use crate::flags::values::time_limit;
 use crate::output;
 use crate::terminal;
 
@@ -35,7 +36,7 @@ pub struct Options {
     #[arg(long, value_name = "KIND", default_value = "native")]
     functions: Functions,
     /// The body that goes down the chain and comes back, such as 512, 16KiB or 1MiB
-    #[arg(long, default_value = "64", value_parser = size::parse)]
+    #[arg(long, default_value = "64", value_parser = body_size)]
     size: usize,
     /// The share of packets lost in each direction, such as 1%
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = loss)]
@@ -50,7 +51,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 50, value_parser = value_parser!(u32).range(1..))]
     samples: u32,
     /// How long one call may take
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = time_limit)]
     timeout: Duration,
     /// Print JSON instead of a table
     #[arg(long)]

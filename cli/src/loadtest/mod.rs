@@ -4,10 +4,11 @@ mod compare;
 mod run;
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use qfaas_loadtest::size::{self, MAX_BYTES};
 
+use crate::flags::values;
 use crate::output;
 
 const BAR_STEPS: u64 = 1000;
@@ -61,9 +62,33 @@ impl Bar {
     }
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
-    match qfaas_api::duration::parse(text) {
-        Ok(Duration::ZERO) => Err("it must be longer than zero".to_owned()),
-        parsed => parsed.map_err(|error| error.to_string()),
+fn body_size(text: &str) -> Result<usize, String> {
+    match values::bytes(text) {
+        Some(bytes) if bytes <= MAX_BYTES as u64 => Ok(bytes as usize),
+        Some(_) => Err(format!("the largest body is {}", size::display(MAX_BYTES))),
+        None => Err("write a whole number of bytes (512), or add a unit (16KiB, 1MiB, 2MB)".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_body_has_the_units_of_every_other_size() {
+        let sizes = [
+            ("0", 0),
+            ("512", 512),
+            ("16KiB", 16_384),
+            ("16Ki", 16_384),
+            ("1m", 1_000_000),
+            ("2 MB", 2_000_000),
+        ];
+        for (text, bytes) in sizes {
+            assert_eq!(body_size(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "MiB", "-1", "1.5MiB", "1GiB", "257MiB", "18446744073709551615k"] {
+            assert!(body_size(text).is_err(), "{text:?}");
+        }
     }
 }

@@ -1,7 +1,5 @@
 //! `qfaas loadtest run`.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,10 +12,10 @@ use qfaas_api::duration;
 use qfaas_loadtest::run::{Length, Plan, Progress};
 use qfaas_loadtest::{Protocol, Unreachable, report, size};
 
-use super::{Bar, positive_duration};
-use crate::client;
+use super::{Bar, body_size};
 use crate::exit::Exit;
-use crate::output;
+use crate::flags::values::time_limit;
+use crate::{client, files, output};
 
 const DEFAULT_CONCURRENCY: u16 = 10;
 const DEFAULT_CONCURRENCY_AT_A_RATE: u16 = 256;
@@ -40,7 +38,7 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = rate)]
     rate: Option<f64>,
     /// How long to measure
-    #[arg(short, long, default_value = "10s", value_parser = positive_duration)]
+    #[arg(short, long, default_value = "10s", value_parser = time_limit)]
     duration: Duration,
     /// Measure this many requests, however long they take
     #[arg(short = 'n', long, value_name = "N", conflicts_with = "duration", value_parser = value_parser!(u64).range(1..))]
@@ -49,10 +47,10 @@ pub struct Options {
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = duration::parse)]
     warmup: Duration,
     /// How long a request may take, from when it was due to its answer's last byte
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = time_limit)]
     timeout: Duration,
     /// Send a body of this size, such as 512, 16KiB or 1MiB
-    #[arg(long, value_parser = size::parse)]
+    #[arg(long, value_parser = body_size)]
     size: Option<usize>,
     /// Send this file as the body
     #[arg(long, value_name = "FILE", conflicts_with = "size")]
@@ -113,14 +111,9 @@ impl Options {
 }
 
 fn read_body(path: &Path) -> anyhow::Result<Bytes> {
-    let mut body = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(size::MAX_BYTES as u64 + 1).read_to_end(&mut body));
-    let length = read.with_context(|| format!("cannot read --body {}", path.display()))?;
-    ensure!(
-        length <= size::MAX_BYTES,
-        "--body is too large: the limit is {}",
-        size::display(size::MAX_BYTES)
-    );
+    let body = files::read_at_most(path, size::MAX_BYTES)
+        .with_context(|| format!("cannot read --body {}", path.display()))?
+        .with_context(|| format!("--body is too large: the limit is {}", size::display(size::MAX_BYTES)))?;
     Ok(body.into())
 }
 

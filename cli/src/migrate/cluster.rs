@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::Common;
 use crate::exit::Exit;
 use crate::output;
+use crate::runtime;
 use crate::terminal::complain;
 
 #[derive(clap::Args)]
@@ -37,8 +38,7 @@ struct Row {
 }
 
 pub(super) fn run(options: &Options, common: &Common) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
+    runtime::run(async {
         let (direction, done) =
             if options.revert { (Direction::Back, "reverted") } else { (Direction::ToQuic, "migrated") };
         let cluster = Cluster::connect().await.map_err(coded)?;
@@ -75,7 +75,7 @@ pub(super) fn run(options: &Options, common: &Common) -> anyhow::Result<ExitCode
             complain("There are no functions there: name their namespace with --namespace.");
         }
         Ok(if rows.iter().all(|row| row.cause.is_none()) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    })
+    })?
 }
 
 impl Options {

@@ -12,12 +12,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use qfaas_transport::{local, socket};
+use serde_json::json;
 use tokio::net::{TcpListener, UnixListener};
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::uplink::Gateway;
 use crate::client::GatewayOptions;
-use crate::terminal;
+use crate::flags::values::address;
+use crate::service::{Interrupts, write_ready_file};
+use crate::{runtime, terminal};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 8079);
 
@@ -29,7 +31,7 @@ const DRAIN_WAIT: Duration = Duration::from_secs(30);
     curl http://127.0.0.1:8079/function/greet -d Ada")]
 pub struct Options {
     /// Take HTTP/1.1 on this PORT or HOST:PORT [default: 127.0.0.1:8079, unless --socket is given]
-    #[arg(long, env = "QFAAS_PROXY_LISTEN", value_name = "ADDRESS", value_parser = crate::flags::address)]
+    #[arg(long, env = "QFAAS_PROXY_LISTEN", value_name = "ADDRESS", value_parser = address)]
     listen: Option<SocketAddr>,
     /// Take HTTP/1.1 on this Unix socket
     #[arg(long, env = "QFAAS_PROXY_SOCKET", value_name = "PATH")]
@@ -44,24 +46,12 @@ pub struct Options {
 impl Options {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         qfaas_provider::raise_descriptor_limit();
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
-        let outcome = runtime.block_on(self.serve());
-        // A name that is being looked up can't be cancelled.
-        runtime.shutdown_background();
-        outcome.map(|()| ExitCode::SUCCESS)
+        runtime::run(self.serve())?.map(|()| ExitCode::SUCCESS)
     }
 
     async fn serve(self) -> anyhow::Result<()> {
         self.gateway.check()?;
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut signalled = async || {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-            }
-        };
+        let mut interrupts = Interrupts::new()?;
         let tcp = self.listen.or(self.socket.is_none().then_some(DEFAULT_LISTEN)).map(listen).transpose()?;
         let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
         let unix = self.socket.as_deref().map(SocketFile::bind).transpose()?;
@@ -76,24 +66,19 @@ impl Options {
             for door in doors.chain(self.socket.iter().map(|path| path.display().to_string())) {
                 terminal::say(format_args!("Calls to {door} go to {url} over HTTP/3."));
             }
-            if let Some(file) = &self.ready_file {
-                terminal::flush();
-                let socket = self.socket.as_deref().map(Path::to_string_lossy);
-                let json = serde_json::json!({"http": address, "socket": socket});
-                qfaas_provider::write_atomically(file, &json.to_string(), 0o644)
-                    .with_context(|| format!("cannot write --ready-file {}", file.display()))?;
-            }
+            let socket = self.socket.as_deref().map(Path::to_string_lossy);
+            write_ready_file(self.ready_file.as_deref(), &json!({"http": address, "socket": socket}))?;
             tokio::join!(serve_tcp(tcp, &gateway), serve_unix(unix, &gateway));
             anyhow::Ok(())
         };
         tokio::select! {
             outcome = serving => outcome?,
-            () = signalled() => {}
+            () = interrupts.next() => {}
         }
         tokio::select! {
             () = gateway.drain() => {}
             () = tokio::time::sleep(DRAIN_WAIT) => tracing::warn!("calls still open after {DRAIN_WAIT:?} are cut off"),
-            () = signalled() => {}
+            () = interrupts.next() => {}
         }
         Ok(())
     }

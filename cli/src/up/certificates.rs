@@ -9,7 +9,7 @@ use qfaas_gateway::{Gateway, PublicCertificate};
 use qfaas_provider::{DataFolder, until_renewal};
 use qfaas_transport::Authority;
 
-use crate::flags::{Signing, read_pem};
+use crate::flags::{Signing, read_authority};
 
 const EXPIRY_WARNING_DAYS: u64 = 30;
 
@@ -23,14 +23,9 @@ pub struct Signer {
 
 impl Signer {
     pub fn load(flags: &Signing, data: &DataFolder) -> anyhow::Result<Self> {
-        let (authority, authority_file) = match flags.ca_cert.as_ref().zip(flags.ca_key.as_ref()) {
-            Some((certificate, key)) => {
-                let authority =
-                    Authority::from_pem(&read_pem("--ca-cert", certificate)?, &read_pem("--ca-key", key)?);
-                (authority.context("cannot use --ca-cert and --ca-key")?, certificate.clone())
-            }
-            None => (data.authority()?, data.certificate_file()),
-        };
+        let own = read_authority(flags.ca_cert.as_deref(), flags.ca_key.as_deref())?;
+        let authority = own.map_or_else(|| data.authority(), Ok)?;
+        let authority_file = flags.ca_cert.clone().unwrap_or_else(|| data.certificate_file());
         let days =
             authority.expires().duration_since(SystemTime::now()).unwrap_or_default().as_secs() / 86_400;
         if days < EXPIRY_WARNING_DAYS {

@@ -14,8 +14,7 @@ use qfaas_provider::{DataFolder, HostOptions, LocalProvider, SandboxOptions};
 
 use super::certificates::Signer;
 use super::containers::ContainerFlags;
-use super::default_data_dir;
-use crate::{flags, terminal};
+use crate::{files, flags, terminal};
 
 #[derive(clap::Args)]
 pub struct HostFlags {
@@ -61,7 +60,7 @@ fn existing(path: &str) -> std::io::Result<PathBuf> {
 
 impl HostFlags {
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
-        let chosen = self.data_dir.clone().or_else(default_data_dir);
+        let chosen = files::data_dir(self.data_dir.as_deref());
         chosen.context("there is no home folder to keep data in: pass --data-dir")
     }
 }

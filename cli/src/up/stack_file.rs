@@ -1,16 +1,15 @@
 //! Finds and reads a stack file on this machine.
 
 use std::cell::RefCell;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
 use qfaas_api::stack::{self, Stack, Surroundings};
 
-use crate::terminal;
+use crate::{files, terminal};
 
-const MAX_FILE_MIB: u64 = 16;
+const MAX_FILE_MIB: usize = 16;
 /// In faas-cli's order.
 const NAMES: [&str; 2] = ["stack.yaml", "stack.yml"];
 
@@ -63,12 +62,8 @@ pub struct ThisMachine {
 impl Surroundings for ThisMachine {
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         self.consulted.borrow_mut().push(path.to_owned());
-        let mut bytes = Vec::new();
-        let limit = MAX_FILE_MIB << 20;
-        if File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-            return Err(io::Error::other(format!("it is larger than {MAX_FILE_MIB} MiB")));
-        }
-        Ok(bytes)
+        let too_large = || io::Error::other(format!("it is larger than {MAX_FILE_MIB} MiB"));
+        files::read_at_most(path, MAX_FILE_MIB << 20)?.ok_or_else(too_large)
     }
 
     fn locate(&self, path: &Path) -> io::Result<PathBuf> {

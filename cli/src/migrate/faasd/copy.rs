@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::report::{Item, Kind, Outcome, Report};
 use super::secrets::SecretFiles;
 use super::source::{Contents, Named};
-use crate::asynchronous::api::{Api, Refused};
+use crate::client::{Api, Refused};
 use crate::terminal;
 
 const POLL: Duration = Duration::from_millis(500);

@@ -14,8 +14,8 @@ use self::copy::Copier;
 use self::secrets::SecretFiles;
 use self::source::Source;
 use super::Common;
-use crate::asynchronous::api::{Api, Login};
-use crate::client::GatewayOptions;
+use crate::client::{Api, GatewayOptions, Login};
+use crate::runtime;
 
 #[derive(clap::Args)]
 #[group(id = "faasd")]
@@ -46,9 +46,7 @@ pub struct Options {
 }
 
 pub(super) fn run(from: &Url, options: &Options, common: &Common) -> anyhow::Result<ExitCode> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default())?;
-    runtime.block_on(async {
+    runtime::run(async {
         let files = SecretFiles::new(options.secrets_dir.as_deref(), source::is_loopback(from))?;
         // All of it is read before anything is written.
         let namespaces = Source::new(from, options)?.read().await?;
@@ -61,5 +59,5 @@ pub(super) fn run(from: &Url, options: &Options, common: &Common) -> anyhow::Res
         }
         outcome.map_err(|error| error.context("the copy stopped, and is safe to run again"))?;
         Ok(if report.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-    })
+    })?
 }

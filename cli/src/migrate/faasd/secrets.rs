@@ -1,12 +1,12 @@
 //! The values of faasd's secrets, which its API never gives out.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow};
 use qfaas_api::function::DEFAULT_NAMESPACE;
 use qfaas_api::secret::{MAX_SECRET_BYTES, SecretId};
+
+use crate::files;
 
 const FAASD_FOLDER: &str = "/var/lib/faasd-provider/secrets";
 
@@ -29,16 +29,10 @@ impl SecretFiles {
         let (nested, flat) = (folder.join(namespace).join(secret.name()), folder.join(secret.name()));
         let file =
             if namespace == DEFAULT_NAMESPACE && !nested.exists() && flat.is_file() { flat } else { nested };
-        let mut value = Vec::new();
-        File::open(&file)
-            .and_then(|open| open.take(MAX_SECRET_BYTES as u64 + 1).read_to_end(&mut value))
+        files::read_at_most(&file, MAX_SECRET_BYTES)
             .map_err(|error| {
-                anyhow::anyhow!("cannot read {}: {error}. Check --secrets-dir, or use sudo", file.display())
-            })?;
-        ensure!(
-            value.len() <= MAX_SECRET_BYTES,
-            "it has more than the {MAX_SECRET_BYTES} bytes that a secret may"
-        );
-        Ok(value)
+                anyhow!("cannot read {}: {error}. Check --secrets-dir, or use sudo", file.display())
+            })?
+            .with_context(|| format!("it has more than the {MAX_SECRET_BYTES} bytes that a secret may"))
     }
 }

@@ -1,7 +1,6 @@
 //! Reads faasd through the OpenFaaS API. It can send nothing but GET.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -51,8 +50,7 @@ pub fn url(text: &str) -> Result<Url, &'static str> {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    crate::client::is_loopback(url.host_str().unwrap_or_default())
 }
 
 impl Source {
@@ -60,7 +58,7 @@ impl Source {
         let mut client =
             qfaas_images::http_client().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
         if let Some(file) = &options.from_ca {
-            let pem = crate::flags::read_pem("--from-ca", file)?;
+            let pem = crate::files::read_pem("--from-ca", file)?;
             client = client.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes())?);
         } else if url.scheme() == "http" {
             client = client.tls_certs_only([]);

@@ -1,4 +1,7 @@
-//! The flags that the commands which call a gateway have in common.
+//! What the commands that call a gateway have in common: its flags, its login and its API.
+
+mod api;
+mod login;
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -7,7 +10,10 @@ use anyhow::{Context, anyhow};
 use http::{HeaderName, HeaderValue, Uri};
 use qfaas_transport::{Http3Client, Trust};
 
+pub use self::api::{Api, Refused, explain};
+pub use self::login::Login;
 use crate::exit::Exit;
+use crate::files;
 
 #[derive(clap::Args)]
 pub struct GatewayOptions {
@@ -86,9 +92,8 @@ impl GatewayOptions {
     /// The data folder, if the gateway is its own: on this machine, or checked against its authority.
     /// No other gateway is sent its password.
     pub fn own_data_dir(&self) -> Option<PathBuf> {
-        let host = self.url.host().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
-            return self.data_dir.clone().or_else(crate::up::default_data_dir);
+        if is_loopback(self.url.host().unwrap_or_default()) {
+            return files::data_dir(self.data_dir.as_deref());
         }
         self.data_dir
             .clone()
@@ -96,7 +101,7 @@ impl GatewayOptions {
     }
 
     pub fn trust(&self, gateway: SocketAddr) -> anyhow::Result<Trust> {
-        let local = || crate::up::default_data_dir().filter(|_| gateway.ip().is_loopback());
+        let local = || files::data_dir(None).filter(|_| gateway.ip().is_loopback());
         let own = self
             .data_dir
             .clone()
@@ -115,6 +120,11 @@ pub fn names_a_server(url: &Uri) -> bool {
             && !server.host().is_empty()
             && (server.as_str() == server.host() || server.port().is_some())
     })
+}
+
+/// `host` is as in a URL.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 pub fn trust(authority: Option<&Path>, insecure: bool) -> anyhow::Result<Trust> {
