@@ -64,18 +64,27 @@ Exit codes:
   1  A setting is wrong, the function's server has exited, or it is not healthy
   2  The command line is wrong";
 
+/// Who runs the handler, and so gives it its credentials.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Owner {
+    /// It holds the other end of this socket.
+    Provider {
+        control: RawFd,
+    },
+    Kubernetes,
+    /// The handler attests itself, or else stands in for `fwatchdog`.
+    Nobody,
+}
+
 #[derive(Debug, PartialEq)]
 enum Invocation {
-    Serve {
-        control: Option<RawFd>,
-    },
+    Serve(Owner),
     /// As the first process of a provider's sandbox.
     #[cfg(target_os = "linux")]
     Enter {
         channel: RawFd,
-        control: Option<RawFd>,
+        owner: Owner,
     },
-    ServePod,
     Install,
     AwaitHandler,
     Healthcheck,
@@ -86,8 +95,7 @@ enum Invocation {
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let printed = match parse(&arguments) {
-        Some(Invocation::Serve { control }) => return serve(control, false),
-        Some(Invocation::ServePod) => return serve(None, true),
+        Some(Invocation::Serve(owner)) => return serve(owner),
         Some(Invocation::Install) => pod::tools::install().inspect_err(|error| {
             let _ = writeln!(io::stderr(), "error: the handler can't install itself in the pod: {error}");
         }),
@@ -96,7 +104,7 @@ fn main() -> ExitCode {
             Ok(())
         }
         #[cfg(target_os = "linux")]
-        Some(Invocation::Enter { channel, control }) => return enter_sandbox(channel, control),
+        Some(Invocation::Enter { channel, owner }) => return enter_sandbox(channel, owner),
         Some(Invocation::Healthcheck) => return healthcheck(),
         Some(Invocation::Version) => writeln!(io::stdout(), "qfaas-handler {}", env!("CARGO_PKG_VERSION")),
         Some(Invocation::Help) => writeln!(io::stdout(), "{USAGE}"),
@@ -114,15 +122,17 @@ fn main() -> ExitCode {
 fn parse(arguments: &[OsString]) -> Option<Invocation> {
     let words: Vec<&str> = arguments.iter().map(|word| word.to_str()).collect::<Option<_>>()?;
     match words[..] {
-        [] => Some(Invocation::Serve { control: None }),
-        [CONTROL_FD_FLAG, number] => Some(Invocation::Serve { control: Some(number.parse().ok()?) }),
-        [SERVE_FLAG] => Some(Invocation::ServePod),
+        [] => Some(Invocation::Serve(Owner::Nobody)),
+        [CONTROL_FD_FLAG, number] => {
+            Some(Invocation::Serve(Owner::Provider { control: number.parse().ok()? }))
+        }
+        [SERVE_FLAG] => Some(Invocation::Serve(Owner::Kubernetes)),
         [INSTALL_FLAG] => Some(Invocation::Install),
         [AWAIT_FLAG] => Some(Invocation::AwaitHandler),
         #[cfg(target_os = "linux")]
         [qfaas_api::sandbox::SANDBOX_FD_FLAG, number, ..] => match parse(&arguments[2..])? {
-            Invocation::Serve { control } => {
-                Some(Invocation::Enter { channel: number.parse().ok()?, control })
+            Invocation::Serve(owner @ (Owner::Provider { .. } | Owner::Nobody)) => {
+                Some(Invocation::Enter { channel: number.parse().ok()?, owner })
             }
             _ => None,
         },
@@ -134,10 +144,10 @@ fn parse(arguments: &[OsString]) -> Option<Invocation> {
 }
 
 #[cfg(target_os = "linux")]
-fn enter_sandbox(channel: RawFd, control: Option<RawFd>) -> ExitCode {
+fn enter_sandbox(channel: RawFd, owner: Owner) -> ExitCode {
     match sandbox::enter(channel) {
         Ok(Some(status)) => status,
-        Ok(None) => serve(control, false),
+        Ok(None) => serve(owner),
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: in the sandbox: {error}");
             ExitCode::FAILURE
@@ -154,20 +164,23 @@ fn healthcheck() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn serve(control: Option<RawFd>, in_pod: bool) -> ExitCode {
+fn serve(owner: Owner) -> ExitCode {
     log::install();
+    let control = match owner {
+        Owner::Provider { control } => Some(control),
+        Owner::Kubernetes | Owner::Nobody => None,
+    };
     process::set_descriptor_limit(control.is_some());
 
     // Taken before the runtime opens descriptors, one of which a wrong number could name.
     let socket = control.map(control::inherit);
-    let runtime =
-        match tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default()) {
-            Ok(runtime) => runtime,
-            Err(error) => {
-                let _ = writeln!(io::stderr(), "error: the handler can't start: {error}");
-                return ExitCode::FAILURE;
-            }
-        };
+    let runtime = match tokio::runtime::LocalRuntime::new() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: the handler can't start: {error}");
+            return ExitCode::FAILURE;
+        }
+    };
     runtime.block_on(async {
         let name = std::env::var("OPENFAAS_NAME");
         let traces = qfaas_telemetry::start(name.as_deref().unwrap_or("qfaas-handler"));
@@ -178,7 +191,7 @@ fn serve(control: Option<RawFd>, in_pod: bool) -> ExitCode {
             Some(Ok(socket)) => Box::pin(worker::run(socket)).await,
             // A worker that can't get its credentials must never serve without them.
             Some(Err(failure)) => Err(failure),
-            None if in_pod => Box::pin(pod::run()).await,
+            None if owner == Owner::Kubernetes => Box::pin(pod::run()).await,
             None if confidential::is_asked_for() => Box::pin(confidential::run_alone()).await,
             None => Box::pin(standalone::run()).await,
         };
@@ -199,7 +212,7 @@ mod tests {
     #[test]
     fn a_mistyped_control_descriptor_never_means_plain_text() {
         let parsed = |line: &str| parse(&line.split_whitespace().map(OsString::from).collect::<Vec<_>>());
-        assert_eq!(parsed("--control-fd 3"), Some(Invocation::Serve { control: Some(3) }));
+        assert_eq!(parsed("--control-fd 3"), Some(Invocation::Serve(Owner::Provider { control: 3 })));
         for line in ["--control-fd", "--control-fd three", "--control-fd 3 more", "--port 8080"] {
             assert_eq!(parsed(line), None, "{line}");
         }

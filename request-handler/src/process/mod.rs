@@ -15,6 +15,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use qfaas_api::container::{DOOR_VARIABLE, FRONT_VARIABLE};
+use qfaas_api::watchdog::UPSTREAM_VARIABLE;
 use rustix::fs::Access;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, waitid};
 use tokio::time::{Instant, sleep};
@@ -24,7 +25,7 @@ pub use self::os::take_charge;
 use self::reaper::Watched;
 pub use self::reaper::{Exit, Reaper};
 use crate::failure::{Failure, while_trying};
-use crate::settings::{CommandLine, LogSettings, UPSTREAM_VARIABLE};
+use crate::settings::{CommandLine, LogSettings};
 
 /// Only a process that is stuck in the kernel outlasts SIGKILL for this long.
 const KILL_WAIT: Duration = Duration::from_secs(2);

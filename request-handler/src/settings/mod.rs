@@ -20,7 +20,6 @@ pub use self::modes::{
     BUFFER_LIMIT_VARIABLE, ClassicSettings, CommandLine, HttpSettings, ModeSettings, Upstream,
 };
 pub use self::reader::{InvalidSettings, Reader};
-pub use qfaas_api::watchdog::UPSTREAM_VARIABLE;
 
 const LOCK_FILE_VARIABLE: &str = "QFAAS_LOCK_FILE";
 
