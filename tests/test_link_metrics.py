@@ -74,6 +74,14 @@ def test_a_ticket_lasts_as_long_as_its_worker(launch: Launcher, transport: str) 
     wait_tickets(0)
 
 
+def test_a_worker_that_stops_leaves_no_connection(launch: Launcher) -> None:
+    up = launch(CHAIN, files=FORWARDER_FILES)
+    call_chain(up)
+    assert all(total(up, "qfaas_quic_connections", direction=direction) > 0 for direction in (TO, FROM))
+    assert all(up.delete(name).ok for name in CHAIN)
+    eventually(lambda: total(up, "qfaas_quic_connections") == 0, "the connections to end")
+
+
 @pytest.mark.parametrize("transport", ["quic", "tls"])
 def test_warm_calls_and_tls_save_nothing(launch: Launcher, transport: str) -> None:
     up = launch({"mirror": mirror()}, env={"QFAAS_TRANSPORT": transport, "QFAAS_THREADS": "1"})

@@ -2,7 +2,7 @@
 //! counts, and all exist from the start, so that a rate shows the first event too.
 
 use prometheus::proto::{Bucket, Histogram, LabelPair, Metric, MetricFamily, MetricType};
-use prometheus::{CounterVec, IntGauge, Opts, Registry};
+use prometheus::{CounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 use qfaas_transport::stats::{ACCEPTED, Count, DIALLED, LinkStats, ROUND_TRIP_BOUNDS, tickets_held};
 
 use super::added;
@@ -62,6 +62,11 @@ pub(super) fn gather() -> prometheus::Result<Vec<MetricFamily>> {
     added(&registry, IntGauge::new("qfaas_links_on_fallback", help)?)?.set(DIALLED.on_fallback() as i64);
     let help = "Session tickets that the gateway holds for its workers.";
     added(&registry, IntGauge::new("qfaas_session_tickets", help)?)?.set(tickets_held() as i64);
+    let open = Opts::new("qfaas_quic_connections", "QUIC connections that the gateway holds with workers.");
+    let open = added(&registry, IntGaugeVec::new(open, &["direction"])?)?;
+    for (direction, stats) in DIRECTIONS {
+        open.with_label_values(&[direction]).set(stats.connections() as i64);
+    }
 
     let mut round_trips = MetricFamily::default();
     round_trips.set_name("qfaas_quic_round_trip_seconds".to_owned());

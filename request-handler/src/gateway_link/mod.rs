@@ -76,6 +76,13 @@ impl GatewayLink {
         link.warm_up().await
     }
 
+    /// Before the handler exits. The gateway would otherwise keep the connection until it times out.
+    pub async fn hang_up(&self) {
+        self.link.take();
+        // Lets the connection say goodbye.
+        tokio::task::yield_now().await;
+    }
+
     fn adopt(&self, link: Link) {
         self.link.replace(Some(Rc::new(link)));
         self.is_doubted.send_replace(false);

@@ -103,7 +103,9 @@ impl Events<'_> {
                 tracing::warn!("calls were still open {limit:?} after the signal to stop, and are cut");
             }
         }
-        self.during(function.stop()).await
+        self.during(function.stop()).await?;
+        self.gateway.hang_up().await;
+        Ok(())
     }
 
     /// Gives `None` if the worker is told to stop before `work` is done.

@@ -19,6 +19,7 @@ use super::streams::{Cut, Streams};
 use super::{Quic, code};
 use crate::SILENCE_LIMIT;
 use crate::identity::Holder;
+use crate::stats::HeldConnection;
 
 /// From this much on, in either direction, the peer or quiche may be waiting for a window to open.
 const BULK_BYTES: usize = 8 << 10;
@@ -56,6 +57,7 @@ pub(crate) struct Connection {
     pub(super) progressed: Notify,
     streams: RefCell<Streams>,
     state: RefCell<State>,
+    _counted: HeldConnection,
 }
 
 struct State {
@@ -105,6 +107,7 @@ impl Connection {
             maybe_backlogged: false,
         };
         let connection = Rc::new(Self {
+            _counted: HeldConnection::new(quic.is_server()),
             endpoint: Rc::clone(endpoint),
             path,
             created: now,

@@ -101,6 +101,7 @@ pub struct LinkStats {
     round_trips: [AtomicU64; ROUND_TRIP_BOUNDS.len() + 1],
     round_trip_micros: AtomicU64,
     on_fallback: AtomicU64,
+    connections: AtomicU64,
 }
 
 impl LinkStats {
@@ -110,6 +111,7 @@ impl LinkStats {
             round_trips: [const { AtomicU64::new(0) }; _],
             round_trip_micros: AtomicU64::new(0),
             on_fallback: AtomicU64::new(0),
+            connections: AtomicU64::new(0),
         }
     }
 
@@ -126,6 +128,11 @@ impl LinkStats {
     /// This process's links that use TLS now, because UDP fails.
     pub fn on_fallback(&self) -> u64 {
         self.on_fallback.load(Relaxed)
+    }
+
+    /// The QUIC connections in this process's memory.
+    pub fn connections(&self) -> u64 {
+        self.connections.load(Relaxed)
     }
 
     pub(crate) fn add(&self, count: Count, amount: u64) {
@@ -156,6 +163,23 @@ impl OnFallback {
 impl Drop for OnFallback {
     fn drop(&mut self) {
         DIALLED.on_fallback.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Counts its connection, until both are dropped.
+pub(crate) struct HeldConnection(&'static LinkStats);
+
+impl HeldConnection {
+    pub fn new(is_accepted: bool) -> Self {
+        let stats = if is_accepted { &ACCEPTED } else { &DIALLED };
+        stats.connections.fetch_add(1, Relaxed);
+        Self(stats)
+    }
+}
+
+impl Drop for HeldConnection {
+    fn drop(&mut self) {
+        self.0.connections.fetch_sub(1, Relaxed);
     }
 }
 
