@@ -21,7 +21,8 @@ RATES = (1000, 4000)
 ROUNDS = 5
 TOLERANCE = 1.2
 KEPT_PACE = 0.95
-SPARE_DESCRIPTORS = 2000
+DESCRIPTORS = 16_384
+"""A gateway gives three quarters of them to its clients."""
 SETTLING_SECONDS = 1.5
 """The allocator returns memory a second after it is freed."""
 LABELS = {"com.openfaas.scale.zero": "true"}
@@ -145,9 +146,8 @@ def compare(small: Case, large: Case, rate: int, rounds: int) -> Finding:
 
 
 def against_small(settings: Settings) -> Iterator[Finding]:
-    needed = LARGE.connections + SPARE_DESCRIPTORS
-    if (limit := raise_descriptor_limit()) < needed:
-        raise BenchError(f"it needs {needed:,} open files, and `ulimit -Hn` is {limit:,}: raise that")
+    if (limit := raise_descriptor_limit()) < DESCRIPTORS:
+        raise BenchError(f"it needs {DESCRIPTORS:,} open files, and `ulimit -Hn` is {limit:,}: raise that")
     with open_rig(settings) as rig, contextlib.ExitStack() as cleanup:
         large = Case(rig, cleanup, LARGE)
         memory = build_up(large)

@@ -24,7 +24,7 @@ Sample = dict[str, float]
 ALLOWED_GROWTH: dict[str, dict[str, float]] = {
     "Private memory in MiB": {"gateway_mib": 1.0, **{f"{name}_mib": 0.5 for name in LONG_LIVED}},
     "Descriptors": {f"{name}_descriptors": 2 for name in ("gateway", *LONG_LIVED)},
-    "Tickets, and function names in the metrics": {"tickets": 2, "names": 0},
+    "Tickets, QUIC connections and functions in the metrics": {"tickets": 2, "connections": 4, "names": 0},
 }
 
 
@@ -39,6 +39,7 @@ def sample(churn: Churn) -> Sample:
     return {
         **found,
         "tickets": metrics["qfaas_session_tickets"],
+        "connections": sum(metrics[it] for it in metrics if it.startswith("qfaas_quic_connections")),
         "names": len(set(re.findall(r'function_name="(.*?)"', " ".join(metrics)))),
         "calls": churn.calls,
         "gateway_cpu_seconds": round(cpu_seconds([churn.gateway.pid]), 2),
