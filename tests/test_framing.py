@@ -257,7 +257,11 @@ def test_a_stock_provider_is_sent_no_path_that_it_could_clean_into_another(site:
             wait_status(gateway, queued(gateway, f"echo/{path}"), lastStatus=400)
         for name in "..", "%2e%2e", "echo%2F..%2Fother", "other%3Fnamespace=x", "echo.x&namespace=y":
             assert statuses(exchange(gateway.addresses["http"], get(f"/function/{name}/a", CLOSE))) == [404]
-        assert provider.seen("/function/") == provider.seen("/system/function/") == []
+        assert provider.seen("/function/") == []
+        # A call that comes before the provider's lists has its function looked up.
+        assert set(provider.seen("/system/function/")) == set(
+            provider.seen("/system/function/echo?namespace=openfaas-fn&")
+        )
         assert gateway.call("echo/a%2Fb").ok
 
 
