@@ -179,3 +179,7 @@ def test_the_handler_tells_a_provider_of_another_version_and_exits(tmp_path: Pat
         assert (failure["type"], provider.handler.wait(DEADLINE), provider.runs()) == ("failed", 1, 0)
         assert "speaks version 2 of the handler protocol" in failure["reason"]
         assert "speaks 1." in failure["reason"]
+
+
+def test_the_handler_shows_its_versions() -> None:
+    assert subprocess.check_output([HANDLER, "--version"], text=True).endswith(" (protocol 1)\n")

@@ -36,6 +36,7 @@ use std::process::ExitCode;
 
 use qfaas_api::control::CONTROL_FD_FLAG;
 use qfaas_api::pod::{AWAIT_FLAG, INSTALL_FLAG, SERVE_FLAG};
+use qfaas_api::protocol::SPOKEN;
 
 // Has Cargo link again when the order of the code changes.
 const _: &[u8] = include_bytes!("../hot.ld");
@@ -106,7 +107,9 @@ fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Some(Invocation::Enter { channel, owner }) => return enter_sandbox(channel, owner),
         Some(Invocation::Healthcheck) => return healthcheck(),
-        Some(Invocation::Version) => writeln!(io::stdout(), "qfaas-handler {}", env!("CARGO_PKG_VERSION")),
+        Some(Invocation::Version) => {
+            writeln!(io::stdout(), "qfaas-handler {} (protocol {SPOKEN})", env!("CARGO_PKG_VERSION"))
+        }
         Some(Invocation::Help) => writeln!(io::stdout(), "{USAGE}"),
         None => {
             let _ = writeln!(io::stderr(), "error: unknown arguments {arguments:?}\n\n{USAGE}");

@@ -97,3 +97,6 @@ pub fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T, Unreadable> {
     }
     serde_json::from_slice(json).map_err(damaged)
 }
+
+#[cfg(test)]
+mod tests;

@@ -137,3 +137,21 @@ unsafe extern "C" fn backdated_clock(_: *const boring_sys::SSL, clock: *mut bori
     // SAFETY: BoringSSL passes a pointer to a `timeval` of its own, for this function to fill.
     unsafe { clock.write(boring_sys::timeval { tv_sec: time.as_secs() as _, tv_usec: 0 }) };
 }
+
+#[cfg(test)]
+mod tests {
+    use qfaas_api::credentials::Secret;
+
+    use super::*;
+    use crate::identity::{TicketKey, pod_ticket_key};
+
+    /// If any of these changed, no released handler could open a minted ticket. They are from Python's hashlib.
+    #[test]
+    fn tickets_keep_their_keys_and_context() {
+        let secret = Secret([7; 32]);
+        assert_eq!(TicketKey::new(&secret).unwrap().short_name(), 0x5128_2444_83de_bc99);
+        assert_eq!(pod_ticket_key(&secret, "a").unwrap().0[..8], 0x5f2e_cb01_2366_88f2_u64.to_be_bytes());
+        assert_eq!(session_context(Protocol::Quic), 0x3c1e_09ed_d31f_8100_u64.to_be_bytes());
+        assert_eq!(session_context(Protocol::Tls), 0x3c1e_09ed_d31f_8101_u64.to_be_bytes());
+    }
+}

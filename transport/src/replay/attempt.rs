@@ -151,6 +151,17 @@ mod tests {
     }
 
     #[test]
+    fn refusals_keep_their_names() {
+        let names =
+            ["rejected", "too-early", "repeated", "restarted", "expired", "unmarked", "version", "later"];
+        let read = names.map(|name| {
+            Refusal::of(&Response::builder().status(503).header("x-qfaas-refused", name).body(()).unwrap())
+        });
+        assert_eq!(read[..7], Refusal::ALL.map(Some));
+        assert_eq!(read[7], Some(Refusal::Repeated));
+    }
+
+    #[test]
     fn a_damaged_header_is_no_attempt() {
         for text in ["", "1.2.3", "1.2.3.x", "1.2.3.4.5.6", "-1.2.3.e", "99999999999999999999.2.3.e"] {
             assert_eq!(Attempt::parse(&HeaderValue::from_static(text)), None, "{text}");
