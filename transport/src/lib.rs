@@ -21,6 +21,8 @@ mod public;
 pub mod qlog;
 mod quic;
 mod replay;
+#[cfg(test)]
+mod seeds;
 pub mod socket;
 pub mod stats;
 mod tls;

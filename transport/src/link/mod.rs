@@ -2,6 +2,8 @@
 
 mod delivery;
 mod dialer;
+#[cfg(test)]
+mod model;
 mod peer;
 mod routes;
 mod sends;

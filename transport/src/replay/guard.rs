@@ -39,7 +39,7 @@ impl Guard {
         Self::with_capacity(now, MAX_SENDERS)
     }
 
-    fn with_capacity(now: Instant, capacity: usize) -> Self {
+    pub fn with_capacity(now: Instant, capacity: usize) -> Self {
         Self { started: now, swept: now, capacity, senders: HashMap::new(), horizon: None }
     }
 
@@ -67,9 +67,8 @@ impl Guard {
         let first_sent = Some(attempt.first_sent);
 
         if self.senders.len() >= self.capacity && !self.senders.contains_key(&attempt.sender) {
-            if attempt.sending == Sending::Early || first_sent <= self.horizon {
-                if_unsure?;
-            }
+            // Not even a resend runs unrecorded, since its first send may still be on the way.
+            if_unsure?;
             self.horizon = self.horizon.max(first_sent);
         } else {
             let new = Sender { seen: Vec::new(), horizon: self.horizon, latest_sent: 0, last_heard: now };
@@ -124,6 +123,9 @@ impl Sender {
         self.seen[at] = *self.seen[at].start()..=*next.end();
     }
 }
+
+#[cfg(test)]
+mod model;
 
 #[cfg(test)]
 mod tests {
