@@ -24,10 +24,10 @@ impl Alarm {
 
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::os::fd::OwnedFd;
+    use std::os::fd::{AsRawFd, OwnedFd};
     use std::time::Duration;
 
-    use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+    use rustix::time::{TimerfdClockId, TimerfdFlags};
     use tokio::io::Interest;
     use tokio::io::unix::AsyncFd;
 
@@ -47,10 +47,16 @@ mod linux {
         pub(crate) fn set(&mut self, due: Instant) -> io::Result<()> {
             // Zero would switch it off.
             let left = due.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
-            let it_value = Timespec::try_from(left).map_err(io::Error::other)?;
-            let once = Itimerspec { it_interval: Timespec::default(), it_value };
-            Ok(rustix::time::timerfd_settime(self.0.get_ref(), TimerfdTimerFlags::empty(), &once)
-                .map(drop)?)
+            let once = libc::itimerspec {
+                it_interval: libc::timespec { tv_sec: 0, tv_nsec: 0 },
+                it_value: libc::timespec { tv_sec: left.as_secs() as _, tv_nsec: left.subsec_nanos() as _ },
+            };
+            // Through the C library, where the tests' simulated clock can step in.
+            // SAFETY: the descriptor is open, `once` outlives the call, and the old value may be null.
+            match unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &once, std::ptr::null_mut()) } {
+                0 => Ok(()),
+                _ => Err(io::Error::last_os_error()),
+            }
         }
 
         /// Ready once for each expiry, which may be that of an earlier setting.

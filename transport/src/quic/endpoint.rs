@@ -113,7 +113,8 @@ impl Endpoint {
     /// Has the transmitter visit the connection, after the tasks that are already runnable. So the
     /// writes of many calls leave together.
     pub(super) fn schedule(&self, connection: &Rc<Connection>) {
-        if !connection.scheduled.replace(true) {
+        // With no transmitter left, the queue and the connection would keep each other, and the socket.
+        if !connection.scheduled.replace(true) && !self.is_over() {
             self.ready_to_send.borrow_mut().push_back(Rc::clone(connection));
             self.wake_transmitter();
         }
@@ -143,6 +144,10 @@ impl Endpoint {
         }
     }
 
+    fn is_over(&self) -> bool {
+        self.released.get() && self.routes.borrow().is_empty()
+    }
+
     fn wake_transmitter(&self) {
         if let Some(waker) = self.transmitter.take() {
             waker.wake();
@@ -165,7 +170,11 @@ impl Endpoint {
         match arrival {
             Arrival::Datagram(datagram, path) => {
                 let Some(connection) = self.connection_for(datagram, path) else { return };
-                if connection.receive(datagram, path.peer) {
+                let is_first = match self.on_stranger {
+                    Some(_) => receive_from_caller(&connection, datagram, path.peer),
+                    None => connection.receive(datagram, path.peer),
+                };
+                if is_first {
                     touched.push(connection);
                 }
             }
@@ -199,7 +208,8 @@ impl Endpoint {
         let mut batch = Batch::new();
         while let Some(connection) = poll_fn(|cx| self.poll_ready_to_send(cx, &mut alarm)).await {
             connection.scheduled.set(false);
-            let (path, more) = connection.fill(&mut batch);
+            let (mut path, more) = connection.fill(&mut batch);
+            path.peer = connection.streams().caller.map_or(path.peer, |(_, latest)| latest);
             self.socket.send_batch(&batch, path).await;
             if more {
                 self.schedule(&connection);
@@ -222,7 +232,7 @@ impl Endpoint {
         if let Some(connection) = self.ready_to_send.borrow_mut().pop_front() {
             return Poll::Ready(Some(connection));
         }
-        if self.released.get() && self.routes.borrow().is_empty() {
+        if self.is_over() {
             return Poll::Ready(None);
         }
         let next = self.timers.borrow().first_key_value().map(|((deadline, _), _)| *deadline);
@@ -254,6 +264,22 @@ impl Endpoint {
             connection.on_timer(now);
         }
     }
+}
+
+/// Follows a caller whose address changes, as behind a NAT, and hides the change from quiche. That would
+/// start a new path, and never send again most of what was lost on the old one.
+fn receive_from_caller(connection: &Connection, datagram: &mut [u8], from: SocketAddr) -> bool {
+    let (known, latest) = *connection.streams().caller.get_or_insert((from, from));
+    if from == latest {
+        return connection.receive(datagram, known);
+    }
+    // A copy, or a forgery, does not count.
+    let packets = || connection.streams().quic.stats().recv;
+    let (before, is_first) = (packets(), connection.receive(datagram, known));
+    if packets() > before {
+        connection.streams().caller = Some((known, from));
+    }
+    is_first
 }
 
 /// The destination connection id of a QUIC packet of any version (RFC 8999).

@@ -14,6 +14,9 @@ pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(65);
 const CALLER_PING: Duration = Duration::from_millis(250);
 const CALLEE_PING: Duration = Duration::from_secs(1);
 
+/// QUIC's own probes come at doubling intervals, so they may miss a path that is back in time.
+const SILENCE_PING: Duration = Duration::from_secs(1);
+
 /// Doubt costs only a trial handshake, so it comes early enough to fall back within a second.
 const MIN_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -29,13 +32,21 @@ pub(super) struct Liveness {
     last_heard: Instant,
     /// Since when the peer has owed a packet.
     owed_since: Option<Instant>,
+    last_step: Instant,
     doubted: bool,
     patience: Duration,
 }
 
 impl Liveness {
     pub fn new(is_caller: bool, now: Instant) -> Self {
-        Self { is_caller, last_heard: now, owed_since: Some(now), doubted: false, patience: MIN_PATIENCE }
+        Self {
+            is_caller,
+            last_heard: now,
+            owed_since: Some(now),
+            last_step: now,
+            doubted: false,
+            patience: MIN_PATIENCE,
+        }
     }
 
     pub fn set_round_trip(&mut self, round_trip: Duration) {
@@ -59,7 +70,10 @@ impl Liveness {
         let ping_after = |quiet| Some((self.last_heard + quiet, Due::Ping));
         match (self.owed_since, self.is_caller, calls_open) {
             (Some(since), true, _) if !self.doubted => Some((since + self.patience, Due::Doubt)),
-            (Some(since), ..) => Some((since + SILENCE_LIMIT, Due::GiveUp)),
+            (Some(since), ..) => {
+                let (ping, limit) = (since.max(self.last_step) + SILENCE_PING, since + SILENCE_LIMIT);
+                Some(if ping < limit { (ping, Due::Ping) } else { (limit, Due::GiveUp) })
+            }
             (None, true, true) => ping_after(CALLER_PING),
             (None, true, false) => ping_after(IDLE_PING),
             (None, false, true) => ping_after(CALLEE_PING),
@@ -71,6 +85,7 @@ impl Liveness {
     pub fn step(&mut self, calls_open: bool, now: Instant) -> Option<Due> {
         let (_, due) = self.next(calls_open).filter(|(at, _)| *at <= now)?;
         self.expect_answer(now);
+        self.last_step = now;
         self.doubted |= due == Due::Doubt;
         Some(due)
     }
@@ -90,6 +105,9 @@ mod tests {
         assert_eq!(liveness.step(true, pinged), Some(Due::Ping));
         assert_eq!(liveness.step(true, pinged + MIN_PATIENCE / 2), None);
         assert_eq!(liveness.step(true, pinged + MIN_PATIENCE), Some(Due::Doubt));
+        for second in 1..10 {
+            assert_eq!(liveness.step(true, pinged + MIN_PATIENCE + second * SILENCE_PING), Some(Due::Ping));
+        }
         assert_eq!(liveness.next(true), Some((pinged + SILENCE_LIMIT, Due::GiveUp)));
     }
 

@@ -1,6 +1,7 @@
 //! A connection's HTTP/3 streams: what each has received, and who waits on it.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::task::Waker;
 use std::time::Instant;
 
@@ -73,6 +74,8 @@ pub(super) struct Streams {
     pub arrivals: VecDeque<u64>,
     pub closed: Option<Closed>,
     pub peer_is_leaving: bool,
+    /// At a listener: the caller's address as quiche knows it, and where its latest new packet came from.
+    pub caller: Option<(SocketAddr, SocketAddr)>,
     /// A call is waiting for leave to open a stream.
     pub opener_waits: bool,
     /// Since the last send: whether anything was written, and how much was read.
@@ -94,6 +97,7 @@ impl Streams {
             arrivals: VecDeque::new(),
             closed: None,
             peer_is_leaving: false,
+            caller: None,
             opener_waits: false,
             wrote: false,
             freed_bytes: 0,

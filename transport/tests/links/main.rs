@@ -13,3 +13,5 @@ mod paths;
 mod protocol;
 mod relay;
 mod rig;
+#[cfg(target_os = "linux")]
+mod simulated;
