@@ -149,6 +149,6 @@ async fn warn_of_unmarked(judge: &Judge, directory: &Directory) {
 
 fn warn_of_simulation(policy: &Policy) {
     for (id, _) in policy.functions().filter(|(_, rules)| rules.is_simulated()) {
-        tracing::warn!("function {id} is accepted on simulated attestation, which protects nothing");
+        tracing::warn!("the policy lets function {id} use simulated attestation, which protects nothing");
     }
 }

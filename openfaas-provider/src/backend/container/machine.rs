@@ -114,7 +114,8 @@ pub fn static_handler(handler: &Path) -> Result<PathBuf, Unavailable> {
     if read.is_err() || head.windows(4).any(|bytes| bytes == b"/ld-") {
         return Err(Unavailable::new(
             format!("{} is not linked statically, as it must be to run in any image", handler.display()),
-            "install a release, or build it where libc.a and libstdc++.a are installed",
+            "use the release archive, or `make install` where libc.a and libstdc++.a are installed: \
+             `cargo install` links it dynamically",
         ));
     }
     if fs::metadata(&handler).is_ok_and(|found| found.mode() & 0o005 != 0o005) {
