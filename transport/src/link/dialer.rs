@@ -11,7 +11,7 @@ use qfaas_api::link::{LinkSettings, Transport};
 use super::peer::is_current;
 use super::{Link, Peer, Ticket};
 use crate::attested::{Loan, Pass, only_resume, resume_tls};
-use crate::identity::{Derived, Protocol, expect_peer};
+use crate::identity::{Derived, Keys, Protocol, expect_peer};
 use crate::qlog::Tap;
 use crate::quic::{self, Connection, EndpointHandle, Sockets};
 use crate::{BoxError, Keyring, tls};
@@ -58,6 +58,17 @@ impl Dialer {
         }
     }
 
+    /// In TLS 1.3 a caller sends before it hears that its certificate is refused, and could then not
+    /// promise that the call did not run. A guest's is judged by its record, and not by its date.
+    fn current_keys(&self) -> Result<Arc<Keys>, BoxError> {
+        let keys = self.keyring.keys();
+        if SystemTime::now() >= keys.expires && !keys.is_guest {
+            let cause = format!("the certificate of {} has expired", keys.identity);
+            return Err(format!("{cause}: check the provider, which renews it, and both clocks").into());
+        }
+        Ok(keys)
+    }
+
     /// A guest is dialled only with a `loan` of one of its record's tickets.
     pub(super) fn dial_quic(
         &self,
@@ -65,7 +76,7 @@ impl Dialer {
         peer: &Peer,
         mut loan: Option<Loan>,
     ) -> Result<Rc<QuicLine>, BoxError> {
-        let keys = self.keyring.keys();
+        let keys = self.current_keys()?;
         let mut config =
             self.quic_config.get(&keys, || quic::client_config(&keys, self.settings.post_quantum))?;
         let ticket = match &peer.record {
@@ -92,7 +103,7 @@ impl Dialer {
     }
 
     pub(super) async fn dial_tls(&self, peer: &Arc<Peer>) -> Result<Rc<tls::Line>, BoxError> {
-        let keys = self.keyring.keys();
+        let keys = self.current_keys()?;
         let context =
             self.tls_context.get(&keys, || tls::client_context(&keys, self.settings.post_quantum))?.clone();
         match &peer.record {

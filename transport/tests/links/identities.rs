@@ -105,7 +105,8 @@ fn an_expired_certificate_ends_open_connections_and_tickets() {
             let link = rig.direct_link(Keyring::new(&brief).unwrap(), function("echo"));
             post(&link, "/", "x").await.unwrap();
             pause(5100).await;
-            assert!(post(&link, "/", "x").await.is_err());
+            let error = post(&link, "/", "x").await.unwrap_err();
+            assert!(!error.may_have_run() && error.to_string().contains("has expired"), "{error}");
             assert_eq!(rig.worker.runs(), 1);
         }
     });
