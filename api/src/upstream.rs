@@ -26,8 +26,9 @@ impl FromStr for UpstreamUrl {
                 "" => 80,
                 port => port.strip_prefix(':')?.parse().ok()?,
             };
+            let host = Some(authority.host().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?;
             (uri.scheme() == Some(&Scheme::HTTP) && uri.query().is_none() && port != 0).then(|| Self {
-                host: authority.host().trim_matches(['[', ']']).to_owned(),
+                host: host.to_owned(),
                 port,
                 path_prefix: uri.path().trim_end_matches('/').to_owned(),
             })
@@ -47,5 +48,19 @@ mod tests {
         {
             assert!(text.parse::<UpstreamUrl>().is_err(), "{text}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_needs_a_host() {
+        let host = |text: &str| text.parse::<UpstreamUrl>().ok().map(|url| url.host);
+        assert_eq!(
+            ["http://:80", "http://[]:80", "http://[::1]:80"].map(host),
+            [None, None, Some("::1".into())]
+        );
     }
 }

@@ -134,8 +134,9 @@ pub(crate) fn tokens<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
 ) -> impl Iterator<Item = &'a str> + use<'a> {
-    let lists = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
-    lists.flat_map(|list| list.split(',')).map(str::trim)
+    let entries =
+        headers.get_all(name).into_iter().flat_map(|list| list.as_bytes().split(|byte| *byte == b','));
+    entries.filter_map(|entry| str::from_utf8(entry.trim_ascii()).ok())
 }
 
 fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
@@ -167,6 +168,14 @@ mod tests {
         ]);
         strip_hop_by_hop(&mut headers);
         assert_eq!(headers, map(&[("te", "trailers"), ("x-tag", "p"), ("x-tag", "q")]));
+    }
+
+    #[test]
+    fn an_unreadable_entry_does_not_hide_the_rest_of_its_list() {
+        let mut headers = map(&[("x-private", "1"), ("x-tag", "p")]);
+        headers.insert(CONNECTION, HeaderValue::from_bytes(b"x-private, \xff").unwrap());
+        strip_hop_by_hop(&mut headers);
+        assert_eq!(headers, map(&[("x-tag", "p")]));
     }
 
     #[test]

@@ -49,7 +49,8 @@ impl FromStr for ProviderUrl {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "write http://HOST:PORT or https://HOST:PORT, such as http://127.0.0.1:8081/";
         let uri: Uri = text.trim().parse().map_err(|_| FORM)?;
-        let authority = uri.authority().filter(|authority| !authority.host().is_empty()).ok_or(FORM)?;
+        let has_host = |authority: &&Authority| !authority.host().trim_matches(['[', ']']).is_empty();
+        let authority = uri.authority().filter(has_host).ok_or(FORM)?;
         if authority.as_str().contains('@') {
             return Err("it must not hold credentials: they are files in secret_mount_path");
         }
@@ -70,5 +71,16 @@ impl FromStr for ProviderUrl {
 impl fmt::Display for ProviderUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.authority, self.base)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn empty_brackets_are_no_host() {
+        assert!("http://[]:8081".parse::<ProviderUrl>().is_err());
+        assert_eq!("http://[::1]:8081".parse::<ProviderUrl>().unwrap().host(), "::1");
     }
 }

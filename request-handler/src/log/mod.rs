@@ -2,6 +2,7 @@
 //! holds up the thread that serves calls.
 
 pub mod json;
+pub(crate) mod lines;
 mod relay;
 mod sink;
 

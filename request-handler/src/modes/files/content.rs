@@ -8,18 +8,16 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use bytes::Bytes;
-use http::header::{
-    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE,
-    IF_UNMODIFIED_SINCE, LAST_MODIFIED, RANGE,
-};
+use http::header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, LAST_MODIFIED};
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Method, Response, StatusCode};
+use http::{Response, StatusCode};
 use http_body::{Frame, SizeHint};
-use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 use qfaas_transport::Body;
+
+use super::request::{failed_condition, ranges};
 
 const READ_BYTES: u64 = 64 << 10;
 const SNIFFED_BYTES: usize = 512;
@@ -71,33 +69,6 @@ pub fn respond(request: &Parts, name: &Path, file: File) -> io::Result<Response<
     let body = Pieces { file, pieces };
     let response = response.header(CONTENT_TYPE, content_type).header(CONTENT_LENGTH, body.length());
     response.body(Body::boxed(body)).map_err(io::Error::other)
-}
-
-fn date(headers: &HeaderMap, name: HeaderName) -> Option<SystemTime> {
-    httpdate::parse_http_date(headers.get(name)?.to_str().ok()?).ok()
-}
-
-fn failed_condition(request: &Parts, modified: SystemTime) -> Option<StatusCode> {
-    let headers = &request.headers;
-    if date(headers, IF_UNMODIFIED_SINCE).is_some_and(|known| modified > known) {
-        return Some(StatusCode::PRECONDITION_FAILED);
-    }
-    let by_date =
-        matches!(request.method, Method::GET | Method::HEAD) && !headers.contains_key(IF_NONE_MATCH);
-    (by_date && date(headers, IF_MODIFIED_SINCE)? >= modified).then_some(StatusCode::NOT_MODIFIED)
-}
-
-/// Empty for the whole file, which also answers ranges that are malformed or overlap. `None` if all
-/// of them lie past the end.
-fn ranges(headers: &HeaderMap, size: u64, modified: Option<SystemTime>) -> Option<Vec<Range<u64>>> {
-    let current =
-        !headers.contains_key(IF_RANGE) || modified.is_some_and(|it| date(headers, IF_RANGE) == Some(it));
-    let asked = headers.get(RANGE).and_then(|value| value.to_str().ok()).filter(|_| current && size > 0);
-    match asked.map(|text| parse_range_header(text)?.validate(size)) {
-        Some(Ok(ranges)) => Some(ranges.into_iter().map(|range| *range.start()..range.end() + 1).collect()),
-        Some(Err(RangeUnsatisfiableError::Unsatisfiable)) => None,
-        Some(Err(_)) | None => Some(Vec::new()),
-    }
 }
 
 fn content_type(name: &Path, file: &File) -> io::Result<String> {

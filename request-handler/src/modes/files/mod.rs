@@ -4,21 +4,20 @@
 
 mod content;
 mod listing;
+pub(crate) mod request;
 
-use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use http::header::{CONTENT_LENGTH, LOCATION};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
-use percent_encoding::percent_decode_str;
 use qfaas_transport::Body;
 
 pub use self::content::sniff;
+use self::request::relative_path;
 use crate::errors::{function_failed, handler_error};
 use crate::failure::{Failure, while_trying};
 
@@ -76,16 +75,6 @@ impl Files {
     }
 }
 
-/// `None` for a target that could name something outside the root.
-fn relative_path(target: &str) -> Option<PathBuf> {
-    let name = |segment| {
-        let name: Vec<u8> = percent_decode_str(segment).collect();
-        let plain = name != b".." && !name.contains(&b'/') && !name.contains(&0);
-        plain.then(|| OsStr::from_bytes(&name).to_owned())
-    };
-    target.strip_prefix('/')?.split('/').filter(|segment| !segment.is_empty()).map(name).collect()
-}
-
 /// Follows links only as far as they stay below `root`, and opens only files and folders.
 fn open_within(root: &Path, path: &Path) -> io::Result<(PathBuf, File)> {
     // Whatever stops the search, it may have stopped outside the root, about which callers learn nothing.
@@ -104,17 +93,4 @@ fn redirect(request: &Parts, mut location: String) -> Response<Body> {
     response.headers_mut().extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
     response.headers_mut().insert(CONTENT_LENGTH, 0.into());
     response
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_target_leaves_the_root() {
-        assert_eq!(relative_path("//a%20b/%252e/c"), Some("a b/%2e/c".into()));
-        for target in ["/..", "/a/../..", "/%2e%2E/x", "/..%2fx", "/%2fetc", "/a%00", "*"] {
-            assert_eq!(relative_path(target), None, "{target}");
-        }
-    }
 }
