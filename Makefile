@@ -91,9 +91,15 @@ lint-envoy:
 	$(FILTER_CARGO) clippy --locked --all-targets -- -D warnings
 	$(FILTER_CARGO) clippy --locked --target $(WASM) -- -D warnings
 
+.PHONY: fuzz
+fuzz: ## Fuzz each parser for SECONDS_EACH=20, or those in ONLY=duration,pipeline
+	@scripts/setup.sh fuzz
+	scripts/fuzz.sh "$(or $(SECONDS_EACH),20)" "$(ONLY)"
+
 lint: ## Check formatting, lints and types
 	@scripts/setup.sh lint
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	@$(MAKE) --no-print-directory lint-envoy
 	$(VENV)/ruff check

@@ -209,7 +209,7 @@ install_node_tools() {
     cp $lock $installed
 }
 
-goals='build|test|containers|wasm|envoy|images|lint|bench|screenshot|dist'
+goals='build|test|containers|wasm|envoy|images|lint|bench|screenshot|dist|fuzz'
 [[ $goal =~ ^($goals)$ ]] || die "usage: scripts/setup.sh $goals"
 rust_version=$(sed -n 's/^rust-version = "\(1\.[0-9]*\).*/\1/p' Cargo.toml)
 PATH=$PWD/.node/bin:${CARGO_HOME:-$HOME/.cargo}/bin:$PATH
@@ -219,7 +219,10 @@ install_packages
 [[ $goal != images ]] || exit 0
 python3 -c 'import sys; sys.exit(sys.version_info < (3, 9))' || die "qfaas needs python3 to be 3.9 or later."
 install_rust
-[[ $goal != build ]] || exit 0
+if [[ $goal == fuzz ]] && ! have cargo-fuzz; then
+    run_agreed "Fuzzing needs cargo-fuzz." "cargo install cargo-fuzz --locked"
+fi
+[[ $goal != build && $goal != fuzz ]] || exit 0
 install_python_tools
 [[ $goal != test && $goal != containers ]] || unpack_program docker-registry
 [[ $goal != test ]] || unpack_program promtool prometheus

@@ -11,6 +11,8 @@ pub mod credentials;
 pub mod definition;
 pub mod duration;
 pub mod function;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod guest;
 pub mod isolation;
 pub mod json;

@@ -4,6 +4,8 @@ mod appraisal;
 mod chain;
 mod configuration;
 mod evidence;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod initdata;
 mod inspection;
 mod policy;

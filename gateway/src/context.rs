@@ -178,7 +178,7 @@ fn entries(chain: &HeaderValue) -> impl Iterator<Item = &[u8]> {
     chain.as_bytes().split(|byte| *byte == b',')
 }
 
-fn extend(earlier: &HeaderValue, caller: &HeaderValue) -> Option<HeaderValue> {
+pub(crate) fn extend(earlier: &HeaderValue, caller: &HeaderValue) -> Option<HeaderValue> {
     let is_name = |entry: &[u8]| {
         (1..=MAX_ENTRY_BYTES).contains(&entry.len())
             && entry.iter().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))

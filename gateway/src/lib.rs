@@ -14,6 +14,8 @@ mod context;
 mod dashboard;
 pub mod diagnosis;
 mod directory;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod invoke;
 mod lifecycle;
 mod live;

@@ -6,6 +6,8 @@ mod archive;
 mod cache;
 mod digest;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod image;
 mod images;
 mod install;

@@ -8,6 +8,8 @@ mod board;
 mod control;
 mod data_folder;
 mod error;
+#[cfg(all(any(test, fuzzing), target_os = "linux"))]
+pub mod fuzzing;
 mod handle;
 mod headroom;
 pub mod http;

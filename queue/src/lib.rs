@@ -5,6 +5,8 @@
 
 mod call;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod lease;
 mod limits;
 mod message;

@@ -5,6 +5,8 @@
 
 mod collector;
 mod exporter;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod settings;
 mod span;
 mod traceparent;

@@ -10,6 +10,8 @@ mod alarm;
 mod attested;
 mod body;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod headers;
 mod http1;
 mod identity;

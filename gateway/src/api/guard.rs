@@ -110,7 +110,7 @@ fn is_from_a_browser(headers: &HeaderMap) -> bool {
             .any(|name| headers.contains_key(*name))
 }
 
-fn presented(headers: &HeaderMap) -> Option<Vec<u8>> {
+pub(crate) fn presented(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     STANDARD.decode(token.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
 }

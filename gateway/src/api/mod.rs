@@ -3,7 +3,7 @@
 
 mod alert;
 mod counts;
-mod guard;
+pub(crate) mod guard;
 mod info;
 mod provider;
 

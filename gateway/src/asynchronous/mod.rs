@@ -4,6 +4,8 @@ mod api;
 mod backlog;
 pub(crate) mod callback;
 mod dispatch;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod gather;
 mod intake;
 mod lane;

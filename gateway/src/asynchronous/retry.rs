@@ -10,7 +10,7 @@ use qfaas_api::asynchronous::{AsyncPolicy, RetryCodes};
 use qfaas_transport::headers;
 
 /// No `Retry-After` puts a call off for longer.
-const MAX_ASKED_WAIT: Duration = Duration::from_secs(24 * 3600);
+pub(super) const MAX_ASKED_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// Past this age a refusal costs an attempt too, so that a call for which there is never room ends.
 const PATIENCE: Duration = Duration::from_secs(24 * 3600);
 const PAUSE_WHEN_FULL: Duration = Duration::from_secs(1);
@@ -129,7 +129,7 @@ fn cause(status: StatusCode, fields: &HeaderMap) -> Cause {
 }
 
 /// Seconds, or a date.
-fn read_retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
+pub(super) fn read_retry_after(value: &HeaderValue, now: SystemTime) -> Option<Duration> {
     let text = value.to_str().ok()?.trim();
     let until = || Some(httpdate::parse_http_date(text).ok()?.duration_since(now).unwrap_or_default());
     Some(text.parse().map(Duration::from_secs).ok().or_else(until)?.min(MAX_ASKED_WAIT))

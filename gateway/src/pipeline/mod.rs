@@ -4,7 +4,7 @@
 //! step that spoke as the one before it would lend that function's rights to anybody.
 
 mod pipes;
-mod steps;
+pub(crate) mod steps;
 
 use std::sync::Arc;
 

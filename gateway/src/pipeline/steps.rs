@@ -14,13 +14,13 @@ const MAX_STEPS: usize = 32;
 const NOT_IN_A_TARGET: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'`');
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Step {
+pub(crate) struct Step {
     pub name: String,
     pub target: Uri,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
-pub(super) enum InvalidSteps {
+pub(crate) enum InvalidSteps {
     #[error("A pipeline has at most {MAX_STEPS} steps, and this one has {0}. Nothing ran. Split it in two.")]
     TooMany(usize),
     #[error(
@@ -40,7 +40,7 @@ pub(crate) fn names(uri: &Uri) -> impl Iterator<Item = String> + use<> {
 }
 
 /// The request's own query goes to the first step, like the rest of the request.
-pub(super) fn parse(uri: &Uri) -> Result<Vec<Step>, InvalidSteps> {
+pub(crate) fn parse(uri: &Uri) -> Result<Vec<Step>, InvalidSteps> {
     let list = uri.path().strip_prefix(PREFIX).unwrap_or_default().split(',');
     let count = list.clone().count();
     if count > MAX_STEPS {

@@ -195,7 +195,7 @@ fn may_be_outdated(outcome: &Result<Reply, CallError>) -> bool {
 }
 
 /// A provider that cleans paths would take such a call to another function, or to its API.
-fn climbs_out(path: &str) -> bool {
+pub(crate) fn climbs_out(path: &str) -> bool {
     if !path.contains("..") && !path.contains("%2") {
         return false;
     }

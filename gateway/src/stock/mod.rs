@@ -2,7 +2,7 @@
 //! HTTP/1.1, so the gateway only keeps track of which functions exist, and sets their counts.
 
 mod autoscale;
-mod calls;
+pub(crate) mod calls;
 mod catalog;
 mod scale_up;
 mod status;

@@ -106,7 +106,7 @@ pub async fn find(settings: &Settings, name: &Name, secrets: &[Vec<u8>]) -> Resu
 }
 
 /// Keys are hosts or URLs, and may have a part of the repository's path. The longest that fits wins.
-fn closest<'a, T>(by_registry: &'a BTreeMap<String, T>, name: &Name) -> Option<&'a T> {
+pub fn closest<'a, T>(by_registry: &'a BTreeMap<String, T>, name: &Name) -> Option<&'a T> {
     let wanted = format!("{}/{}/", name.registry(), name.repository());
     let scopes = by_registry.iter().map(|(key, value)| {
         let key = key.split_once("://").map_or(key.as_str(), |(_, rest)| rest).trim_end_matches('/');

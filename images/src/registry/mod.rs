@@ -5,7 +5,7 @@
 
 mod auth;
 mod connection;
-mod credentials;
+pub(crate) mod credentials;
 mod failure;
 
 use std::fs::File;

@@ -6,7 +6,7 @@ pub mod attached;
 pub mod availability;
 mod bundle;
 #[cfg_attr(not(target_os = "linux"), path = "no_container.rs")]
-mod container;
+pub mod container;
 pub mod container_options;
 pub mod dispatch;
 mod environment;
@@ -20,7 +20,7 @@ mod runtime_dir;
 mod sandbox;
 mod session;
 mod source;
-mod usage;
+pub mod usage;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};

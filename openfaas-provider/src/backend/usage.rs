@@ -49,7 +49,7 @@ fn constant(name: libc::c_int) -> u64 {
 }
 
 /// Its clock ticks, with those of the children that it has reaped, and its resident pages.
-fn parse(stat: &[u8]) -> Option<(u64, u64)> {
+pub fn parse(stat: &[u8]) -> Option<(u64, u64)> {
     // The name before them may hold any bytes.
     let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
     let field = |number: usize| fields.split_whitespace().nth(number - 3)?.parse::<u64>().ok();

@@ -6,7 +6,7 @@ use qfaas_api::openfaas::{FunctionSpec, Resources};
 
 use super::input::Query;
 
-pub(super) fn read(mut body: Object, query: &Query) -> Result<(FunctionId, FunctionSpec), BadInput> {
+pub(crate) fn read(mut body: Object, query: &Query) -> Result<(FunctionId, FunctionSpec), BadInput> {
     let name = body.required_text("service")?;
     let spec = FunctionSpec {
         image: body.text("image")?.unwrap_or_default(),

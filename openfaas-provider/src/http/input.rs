@@ -57,7 +57,8 @@ impl<S: Send + Sync> FromRequestParts<S> for PathName {
 }
 
 /// Of a repeated key the last counts, and an empty value is absent.
-pub(super) struct Query {
+#[derive(Default)]
+pub(crate) struct Query {
     values: HashMap<String, String>,
     default_namespace: Namespace,
 }

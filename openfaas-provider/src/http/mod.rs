@@ -1,8 +1,8 @@
 //! The faas-provider API. Whoever serves these routes puts authentication in front of them.
 
-mod deployment;
+pub(crate) mod deployment;
 mod functions;
-mod input;
+pub(crate) mod input;
 mod logs;
 mod machine;
 mod manager;
@@ -76,7 +76,7 @@ async fn health(State(provider): Provider) -> Result<&'static str, Problem> {
     Ok(provider.health().await.map(|()| "OK")?)
 }
 
-struct Problem {
+pub(crate) struct Problem {
     status: StatusCode,
     code: &'static str,
     message: String,

@@ -12,13 +12,13 @@ mod connect;
 mod events;
 mod janitor;
 mod lanes;
-mod names;
+pub(crate) mod names;
 mod reports;
 mod room;
 mod settings;
 mod stored;
 mod streams;
-mod tickets;
+pub(crate) mod tickets;
 
 use std::sync::Arc;
 use std::time::Duration;

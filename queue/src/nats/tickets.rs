@@ -36,7 +36,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    fn decode(payload: &[u8], receipt: &str) -> Option<Self> {
+    pub(crate) fn decode(payload: &[u8], receipt: &str) -> Option<Self> {
         let number = |at: usize| payload.get(at..)?.first_chunk::<8>().copied();
         // `$JS.ACK.stream.consumer.deliveries.sequence…`; the longer form has two more tokens in front.
         let tokens: Vec<_> = receipt.split('.').collect();

@@ -2,10 +2,10 @@
 
 mod beside;
 mod buffer;
-mod cgi;
+pub(crate) mod cgi;
 mod child;
 mod classic;
-mod files;
+pub(crate) mod files;
 mod http;
 mod port;
 mod serializing;

@@ -28,12 +28,12 @@ pub(super) fn report_data(exported: &Exported, key: &[u8], claims: &[u8]) -> [u8
     std::array::from_fn(|index| text.as_bytes()[index])
 }
 
-pub(super) fn join_reply(claims: &[u8], evidence: &[u8]) -> Vec<u8> {
+pub(crate) fn join_reply(claims: &[u8], evidence: &[u8]) -> Vec<u8> {
     [&(claims.len() as u32).to_be_bytes(), claims, evidence].concat()
 }
 
 /// The claims and the evidence.
-pub(super) fn split_reply(reply: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_reply(reply: &[u8]) -> Option<(&[u8], &[u8])> {
     let (length, rest) = reply.split_first_chunk()?;
     rest.split_at_checked(u32::from_be_bytes(*length) as usize)
 }

@@ -4,7 +4,7 @@
 //! that is accepted, the connection's tickets go to the guest's [`Record`]. Calls travel only on
 //! connections that resume with one of those, so no [`crate::Link`] ever accepts a guest's certificate.
 
-mod binding;
+pub(crate) mod binding;
 mod callers;
 mod channel;
 mod desk;

@@ -59,7 +59,7 @@ pub(crate) fn expect_peer(ssl: &mut SslRef, identity: &Identity) -> Result<(), E
     checks.set_host(&dns_name(identity))
 }
 
-pub(super) fn dns_name(identity: &Identity) -> String {
+pub(crate) fn dns_name(identity: &Identity) -> String {
     match identity {
         Identity::Gateway => GATEWAY_NAME.to_owned(),
         Identity::Function { id, revision } => format!("r{revision}.{id}{FUNCTION_SUFFIX}"),
@@ -70,7 +70,7 @@ pub(super) fn guest_name(id: &FunctionId, revision: u64) -> String {
     format!("r{revision}.{id}{GUEST_SUFFIX}")
 }
 
-pub(super) fn parse_name(name: &str) -> Option<Identity> {
+pub(crate) fn parse_name(name: &str) -> Option<Identity> {
     if name == GATEWAY_NAME {
         return Some(Identity::Gateway);
     }

@@ -1,7 +1,7 @@
 //! Certificates, the TLS contexts made from them, and the keys that seal session tickets.
 
 mod authority;
-mod certificate;
+pub(crate) mod certificate;
 mod context;
 mod keyring;
 mod ticket_keys;

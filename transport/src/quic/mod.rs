@@ -10,6 +10,8 @@ mod config;
 mod connection;
 mod datagrams;
 mod endpoint;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod halves;
 #[cfg(target_os = "linux")]
 mod linux;

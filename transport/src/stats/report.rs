@@ -82,6 +82,14 @@ fn add(report: &HeaderValue, inward: &LinkStats, outward: &LinkStats) {
     entries.filter_map(read).for_each(|(stats, count, amount)| stats.add(count, amount.into()));
 }
 
+/// The report that a process would make of this one alone.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn passed_on(report: &HeaderValue) -> Option<HeaderValue> {
+    let (inward, outward) = (LinkStats::new(), LinkStats::new());
+    add(report, &inward, &outward);
+    take(&inward, &outward)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

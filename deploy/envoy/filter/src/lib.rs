@@ -4,6 +4,8 @@
 
 #[cfg(target_arch = "wasm32")]
 mod environment;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod headers;
 pub mod holding;
 #[cfg(target_arch = "wasm32")]

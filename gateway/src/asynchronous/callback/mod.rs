@@ -3,6 +3,8 @@
 
 mod allow;
 mod dial;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod holder;
 mod message;
 mod policy;

@@ -12,7 +12,7 @@ mod pull;
 mod runtime;
 mod spec;
 mod syscalls;
-mod user;
+pub mod user;
 mod watchdog;
 mod worker;
 
