@@ -10,6 +10,8 @@ mod deadline;
 mod errors;
 mod failure;
 mod fronted;
+#[cfg(test)]
+mod fuzzing;
 mod gateway_link;
 mod incoming;
 mod log;
