@@ -21,6 +21,9 @@ pub const PROVIDER_NAME: &str = "provider.qfaas.internal";
 pub const PREFIX: &str = "/qfaas/";
 /// The number changes when older peers could not understand the messages.
 pub const WATCH_PATH: &str = "/qfaas/v1/watch";
+/// Takes the `worker_listener` of a [`Hello`], at each [`HEARTBEAT`]. A frozen gateway's kernel would keep
+/// its watch open.
+pub const ALIVE_PATH: &str = "/qfaas/v1/alive";
 /// Takes a [`FunctionId`], and starts that function if it has no replicas.
 pub const WAKE_PATH: &str = "/qfaas/v1/wake";
 /// Takes a [`Report`](crate::scaling::Report).

@@ -1,4 +1,4 @@
-"""`kill -9` of each kind of process."""
+"""`kill -9` of each kind of process, and a gateway that only stops."""
 
 import os
 import signal
@@ -76,6 +76,22 @@ def test_one_of_two_gateways_is_killed(trial, site, either_queue):
             gateways[number % 2] = start(number % 2)
             trial.gateways = gateways.copy()
             trial.wait_serving()
+
+
+def test_one_of_two_gateways_is_frozen(trial, site):
+    provider = site.provider(trial.stack())
+    older, younger = (
+        site.gateway(provider.addresses["http"], **PINNED, QFAAS_QUEUE_DIR=f"queue-{number}")
+        for number in (0, 1)
+    )
+    with trial.load(younger):
+        older.process.send_signal(signal.SIGSTOP)
+        try:
+            trial.endure(trial.failures, "a failed call")
+            trial.wait_serving()
+            provider.wait_output(f"workers now call {younger.addresses['worker']}")
+        finally:
+            older.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.usefixtures("own_network")

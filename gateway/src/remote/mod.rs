@@ -18,8 +18,8 @@ use qfaas_api::function::FunctionId;
 use qfaas_api::provider::{Provider, ProviderError, Watcher};
 use qfaas_api::scaling::{Report, Usage};
 use qfaas_api::watch::{
-    ATTESTED_PATH, GatewayKeys, GuestName, Hello, LOADS_PATH, POSITION_HEADER, PROVISION_PATH, Position,
-    USAGE_PATH, Verdict, WAKE_PATH,
+    ALIVE_PATH, ATTESTED_PATH, GatewayKeys, GuestName, HEARTBEAT, Hello, LOADS_PATH, POSITION_HEADER,
+    PROVISION_PATH, Position, USAGE_PATH, Verdict, WAKE_PATH,
 };
 use qfaas_transport::CredentialsError;
 use tokio::sync::watch;
@@ -161,6 +161,7 @@ impl Provider for RemoteProvider {
         let mut mirror = Mirror::new(watcher, news);
         mirror.start(&mut watch);
         let client = Arc::clone(&self.client);
+        tokio::spawn(show_life(Arc::clone(&client), self.worker_listener));
         tokio::spawn(async move {
             let url = &client.url;
             loop {
@@ -180,6 +181,14 @@ impl Provider for RemoteProvider {
                 }
             }
         });
+    }
+}
+
+async fn show_life(client: Arc<Client>, worker_listener: SocketAddr) {
+    loop {
+        sleep(HEARTBEAT).await;
+        // The watch reports a provider that can't be reached.
+        let _ = client.post(ALIVE_PATH, &worker_listener).await;
     }
 }
 

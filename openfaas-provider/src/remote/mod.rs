@@ -8,7 +8,7 @@ mod guests;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
@@ -24,8 +24,8 @@ use qfaas_api::link::LinkSettings;
 use qfaas_api::provider::{Provider, ProviderError};
 use qfaas_api::scaling::Report;
 use qfaas_api::watch::{
-    ATTESTED_PATH, GatewayKeys, HEARTBEAT, Hello, LOADS_PATH, POSITION_HEADER, PROVISION_PATH, USAGE_PATH,
-    WAKE_PATH, WATCH_PATH,
+    ALIVE_PATH, ATTESTED_PATH, GatewayKeys, HEARTBEAT, Hello, LOADS_PATH, POSITION_HEADER, PROVISION_PATH,
+    USAGE_PATH, WAKE_PATH, WATCH_PATH,
 };
 use qfaas_transport::{Authority, BoxError, CredentialsError, headers};
 
@@ -61,6 +61,7 @@ pub fn routes(api: Router, config: Config) -> Router {
     let own = Router::new()
         .route(WATCH_PATH, post(watch))
         .route("/qfaas/{version}/watch", post(other_version))
+        .route(ALIVE_PATH, post(alive))
         .route(WAKE_PATH, post(wake))
         .route(PROVISION_PATH, post(guests::provision))
         .route(ATTESTED_PATH, post(guests::attested))
@@ -87,6 +88,15 @@ async fn other_version(uri: Uri) -> (StatusCode, String) {
     (StatusCode::CONFLICT, text)
 }
 
+async fn alive(
+    State(desk): State<Arc<Desk>>,
+    fields: HeaderMap,
+    Json(address): Json<SocketAddr>,
+) -> StatusCode {
+    desk.gateways.heard_from(as_reached(address, &fields), Instant::now());
+    StatusCode::NO_CONTENT
+}
+
 async fn wake(State(desk): State<Arc<Desk>>, Json(id): Json<FunctionId>) -> Response {
     answer(desk.config.provider.wake(id).await.map(|()| StatusCode::ACCEPTED))
 }
@@ -108,7 +118,7 @@ async fn watch(State(desk): State<Arc<Desk>>, fields: HeaderMap, Json(hello): Js
         return (StatusCode::CONFLICT, objection).into_response();
     }
     let address = as_reached(hello.worker_listener, &fields);
-    let (reader, _attendance) = (desk.feed.reader(), desk.gateways.attend(address));
+    let (reader, _attendance) = (desk.feed.reader(), desk.gateways.attend(address, Instant::now()));
     let watch = Watch { desk, reader, hosts: hello.hosts, _attendance };
     let lines = stream::unfold(watch, async |mut watch| {
         let line = watch.next_line().await.inspect_err(|error| tracing::error!("a watch ends: {error}"));
