@@ -71,8 +71,8 @@ struct State {
     packets_heard: usize,
     packets_lost: usize,
     last_loss: Option<Instant>,
-    /// What was lost goes out with the next send.
-    resending: bool,
+    /// quiche's count of the data that it has sent again, as of the last ping.
+    resent: usize,
     sent_bytes: u64,
     unacknowledged_bytes: usize,
     acknowledge_by: Option<Instant>,
@@ -100,7 +100,7 @@ impl Connection {
             packets_heard: 0,
             packets_lost: 0,
             last_loss: None,
-            resending: false,
+            resent: 0,
             sent_bytes: 0,
             unacknowledged_bytes: 0,
             acknowledge_by: None,
@@ -270,7 +270,7 @@ impl Connection {
         }
         let lost_more = std::mem::replace(&mut state.packets_lost, stats.lost) != stats.lost;
         if lost_more {
-            (state.last_loss, state.resending) = (Some(now), true);
+            state.last_loss = Some(now);
             state.watch_for_black_hole(&mut streams.quic, now);
         }
         state.sampler.on_packets(&streams.quic, now);
@@ -304,7 +304,6 @@ impl Connection {
         let (state, streams) = (&mut *self.state.borrow_mut(), &mut *self.streams());
         if streams.quic.timeout_instant().is_some_and(|deadline| deadline <= now) {
             streams.quic.on_timeout();
-            state.resending = true;
             state.watch_for_black_hole(&mut streams.quic, now);
         }
         let never_established = self.status().established.is_none() && now >= self.created + SILENCE_LIMIT;
@@ -327,11 +326,13 @@ impl Connection {
         let mut path = self.path;
         let gone = streams.closed.is_some() && streams.quic.local_error().is_none();
         // A lost last packet is otherwise found only by a timeout. The answer to this ping shows the gap.
-        let mut ping_last = (std::mem::take(&mut state.resending) || streams.wrote) && state.is_wary(now);
+        // It follows data alone: if lost pings and acknowledgements brought pings, those might never end.
+        let (mut may_ping, wrote) = (state.is_wary(now), streams.wrote);
         let more = batch.fill(state.mtu.datagram_room(state.sent_bytes, now), |datagram| {
             let quic = (!gone).then_some(&mut streams.quic)?;
             let (length, info) = quic.send(datagram).ok().or_else(|| {
-                std::mem::take(&mut ping_last)
+                let resent = std::mem::take(&mut may_ping).then(|| quic.stats().retrans)?;
+                (std::mem::replace(&mut state.resent, resent) != resent || wrote)
                     .then(|| quic.send_ack_eliciting().and_then(|()| quic.send(datagram)).ok())?
             })?;
             path.peer = info.to;

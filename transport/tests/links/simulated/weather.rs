@@ -98,7 +98,12 @@ impl Scenario {
         });
         let (outcomes, _) = join(join_all(calls), join_all(faults)).await;
         world.path.change(|it| it.loss = 0);
-        pause(30_000).await;
+        pause(20_000).await;
+        let before = world.path.offered.get();
+        pause(10_000).await;
+        // A ping, and the search for the MTU that its answer may carry on.
+        let chatter = world.path.offered.get() - before;
+        assert!(chatter <= 100, "an idle link sent {chatter} datagrams in 10 s");
         assert_eq!(world.call(Plan::echo(50_000)).await.0, Outcome::Answered, "the link does not recover");
         world.end().await;
         outcomes
@@ -122,7 +127,7 @@ impl Drop for Shown {
 
 #[test]
 fn on_any_path_each_call_ends_runs_at_most_once_and_leaves_nothing() {
-    for_each_seed(20, |mut random| {
+    for_each_seed(40, |mut random| {
         let scenario = Shown(Scenario::any(&mut random, 300, Fault::any));
         simulate(async move || drop(scenario.0.play(random).await));
     });
