@@ -21,7 +21,7 @@ use super::datagrams::Path;
 use super::endpoint::{EndpointHandle, random_id};
 use super::halves::{Receiver, Upload, Uploaded, halves};
 use super::streams::{Cut, Stream};
-use super::{Quic, message, mtu};
+use super::{Quic, message, mtu, seal};
 use crate::{Body, BoxError};
 
 /// A thread's calling sockets: one for each kind of destination, shared by all its connections.
@@ -97,7 +97,8 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     /// Waits until the connection can take a request, and writes its headers. `extra` is asked for one
-    /// more at each try, with when the connection was established: `None` means early data.
+    /// more at each try, with when the connection was established: `None` means early data. Only a
+    /// link's calls have one, and only their bodies are sealed.
     pub async fn open(
         connection: &Rc<Connection>,
         head: &request::Parts,
@@ -105,19 +106,20 @@ impl Exchange {
         mut extra: impl FnMut(Option<Instant>) -> Option<(HeaderName, HeaderValue)>,
     ) -> Result<Self, Closed> {
         let bodiless = body.is_end_stream();
-        let id = loop {
+        let (id, is_sealed) = loop {
             if !connection.takes_calls() {
                 return Err(connection.why_closed());
             }
             let extra = extra(connection.status().established);
-            let fields = message::request_fields(head, extra.as_ref().map(|(name, value)| (name, value)));
+            let mut fields = message::request_fields(head, extra.as_ref().map(|(name, value)| (name, value)));
+            let is_sealed = !bodiless && extra.is_some() && seal::announce(&head.headers, &mut fields);
             match try_open(connection, &fields, bodiless)? {
-                Some(id) => break id,
+                Some(id) => break (id, is_sealed),
                 None => connection.progressed.notified().await,
             }
         };
         let (sender, receiver) = halves(connection, id, bodiless);
-        let upload = (!bodiless).then(|| Upload::new(sender, body));
+        let upload = (!bodiless).then(|| Upload::new(sender, body, is_sealed));
         Ok(Self { receiver, upload, asked_for_head_only: head.method == Method::HEAD, outcome: None })
     }
 

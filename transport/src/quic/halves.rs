@@ -12,7 +12,7 @@ use quiche::h3::{self, Header, HeaderRef};
 use super::closed::Closed;
 use super::connection::Connection;
 use super::streams::{Cut, Streams};
-use super::{Quic, code, message};
+use super::{Quic, code, message, seal};
 use crate::Body;
 
 pub(super) fn halves(connection: &Rc<Connection>, id: u64, sent_all: bool) -> (Sender, Receiver) {
@@ -222,6 +222,7 @@ impl Drop for Sender {
 pub(super) struct Upload {
     sender: Sender,
     body: Body,
+    is_sealed: bool,
     unsent: Option<(Frame<Bytes>, bool)>,
 }
 
@@ -232,8 +233,8 @@ pub(super) enum Uploaded {
 }
 
 impl Upload {
-    pub fn new(sender: Sender, body: Body) -> Self {
-        Self { sender, body, unsent: None }
+    pub fn new(sender: Sender, body: Body, is_sealed: bool) -> Self {
+        Self { sender, body, is_sealed, unsent: None }
     }
 }
 
@@ -241,12 +242,13 @@ impl Future for Upload {
     type Output = Uploaded;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Uploaded> {
-        let Self { sender, body, unsent } = &mut *self;
+        let Self { sender, body, is_sealed, unsent } = &mut *self;
         while !sender.finished {
             let (frame, last) = match unsent {
                 Some(unsent) => unsent,
                 None => unsent.insert(match Pin::new(&mut *body).poll_frame(cx) {
-                    Poll::Ready(Some(Ok(frame))) => (frame, body.is_end_stream()),
+                    Poll::Ready(Some(Ok(frame))) => (frame, !*is_sealed && body.is_end_stream()),
+                    Poll::Ready(None) if *is_sealed => (Frame::trailers(seal::trailers()), true),
                     Poll::Ready(None) => (Frame::data(Bytes::new()), true),
                     Poll::Ready(Some(Err(_))) => return Poll::Ready(Uploaded::BodyFailed),
                     Poll::Pending => return sender.poll_stopped(cx).map(|_| Uploaded::Stopped),

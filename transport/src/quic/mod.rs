@@ -19,6 +19,7 @@ mod liveness;
 pub(crate) mod message;
 mod mtu;
 mod sampler;
+mod seal;
 mod server;
 mod streams;
 mod ticket_sink;

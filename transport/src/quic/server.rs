@@ -21,7 +21,7 @@ use super::datagrams::Path;
 use super::endpoint::{Endpoint, EndpointHandle, ID_BYTES, Route, destination_id, is_long_header, random_id};
 use super::halves::{Receiver, Upload, halves};
 use super::streams::Cut;
-use super::{code, config, message, mtu};
+use super::{code, config, message, mtu, seal};
 use crate::admission::{Admission, Caller, Mark, Tally};
 use crate::attested::Visit;
 use crate::identity::{Derived, Keys};
@@ -240,11 +240,12 @@ async fn answer<S: Service>(
         Some(Err(Refusal::Rejected)) => return sender.reset(code::REJECTED),
         Some(answered) => answered.unwrap_or_else(Refusal::into_response).into_parts(),
     };
-    let (fields, bodiless) = (message::response_fields(&head), body.is_end_stream());
+    let (mut fields, bodiless) = (message::response_fields(&head), body.is_end_stream());
+    let is_sealed = !bodiless && seal::announce(&head.headers, &mut fields);
     if poll_fn(|cx| sender.poll_response(cx, &fields, bodiless)).await.is_ok() {
         drop(fields);
         drop(head);
-        Upload::new(sender, body).await;
+        Upload::new(sender, body, is_sealed).await;
     }
 }
 

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::closed::Closed;
 use super::message::Malformed;
-use super::{Quic, code};
+use super::{Quic, code, seal};
 
 /// The most that is taken out of quiche ahead of the reader. The rest holds the sender back.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -42,11 +42,22 @@ pub(super) struct Stream {
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
     head_arrived: bool,
+    awaits_seal: bool,
     blocked: bool,
     one_half_gone: bool,
 }
 
 impl Stream {
+    fn take_in(&mut self, mut section: Vec<Header>) {
+        let has_seal = seal::remove(&mut section);
+        if std::mem::replace(&mut self.head_arrived, true) {
+            (self.trailers, self.awaits_seal) = (Some(section).filter(|rest| !rest.is_empty()), false);
+        } else {
+            (self.head, self.awaits_seal) = (Some(section), has_seal);
+            self.wake_reader();
+        }
+    }
+
     fn wake_reader(&mut self) {
         self.reader.take().into_iter().for_each(Waker::wake);
     }
@@ -182,21 +193,17 @@ impl Streams {
             any = true;
             match (event, self.open.get_mut(&id)) {
                 (Event::GoAway, _) => self.peer_is_leaving = true,
-                (Event::Headers { list, .. }, Some(stream)) if stream.head_arrived => {
-                    stream.trailers = Some(list)
-                }
-                (Event::Headers { list, .. }, Some(_)) if is_interim(&list) => {}
-                (Event::Headers { list, .. }, Some(stream)) => {
-                    (stream.head, stream.head_arrived) = (Some(list), true);
-                    stream.wake_reader();
-                }
+                (Event::Headers { list, .. }, Some(stream)) if !stream.head_arrived && is_interim(&list) => {}
+                (Event::Headers { list, .. }, Some(stream)) => stream.take_in(list),
                 (Event::Headers { list, .. }, None) if self.quic.is_server() => {
-                    self.open
-                        .insert(id, Stream { head: Some(list), head_arrived: true, ..Stream::default() });
+                    self.open.entry(id).or_default().take_in(list);
                     self.arrivals.push_back(id);
                     self.check_stopped(id);
                 }
                 (Event::Data, Some(_)) => self.read_chunk(id),
+                (Event::Finished, Some(stream)) if stream.awaits_seal => {
+                    stream.finish(Err(Cut::ByPeer(code::CANCELLED)));
+                }
                 (Event::Finished, Some(stream)) => stream.finish(Ok(())),
                 (Event::Reset(code), Some(stream)) => stream.finish(Err(Cut::ByPeer(code))),
                 (Event::Finished | Event::Reset(_), None) if self.quic.is_server() => {
