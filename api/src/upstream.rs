@@ -49,11 +49,6 @@ mod tests {
             assert!(text.parse::<UpstreamUrl>().is_err(), "{text}");
         }
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn a_url_needs_a_host() {

@@ -32,6 +32,7 @@ pub fn checks() -> Vec<Check> {
         check("header-lists", header_lists, &fields),
     ];
     checks.extend(crate::quic::fuzzing::checks());
+    checks.extend(crate::socket::framing::fuzzing::checks());
     checks
 }
 

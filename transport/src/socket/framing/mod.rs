@@ -1,5 +1,7 @@
 //! Refusing messages whose end two parsers could see in different places.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod scanner;
 mod watched;
 
