@@ -71,7 +71,8 @@ class Mirror(BaseHTTPRequestHandler):
             self.wfile.write(head(103, ("Link", "</a.css>")))
         if trick == "trailers":
             start = head(200, ("Transfer-Encoding", "chunked"), ("Trailer", "X-Sum"))
-            return self.wfile.write(start + b"2\r\nok\r\n0\r\nX-Sum: 42\r\n\r\n")
+            trailer = self.headers.get("X-Trailer", "X-Sum").encode()
+            return self.wfile.write(start + b"2\r\nok\r\n0\r\n" + trailer + b": 42\r\n\r\n")
         if trick == "redirect":
             cookies = [("Set-Cookie", "a=1; Expires=Wed, 01 Jan 2031 00:00:00 GMT"), ("Set-Cookie", "b=2")]
             return self.answer(302, [("Location", "/next"), *cookies])

@@ -155,6 +155,18 @@ def test_a_requests_trailers_arrive_except_from_http3(peer) -> None:
     assert seen["trailers"] == ([] if isinstance(peer, Http3Peer) else ["x-sum: 42"])
 
 
+def test_trailers_that_are_all_removed_cut_no_body(peer) -> None:
+    stream = peer.start("POST", "/function/cat", [("trailer", "x-qfaas-sealed")], False)
+    peer.send(stream, b"payload")
+    peer.send_trailers(stream, [("x-qfaas-sealed", "1")])
+    answer = peer.finish(stream)
+    assert (answer.status, answer.body, answer.ended) == (200, b"payload", True)
+    answer = peer.request(
+        "GET", "/function/mirror/trailers", [("te", "trailers"), ("x-trailer", "x-qfaas-a")]
+    )
+    assert (answer.body, answer.trailers, answer.ended) == (b"ok", [], True)
+
+
 def test_a_function_answers_while_the_request_still_streams(peer) -> None:
     stream = peer.start("POST", "/function/mirror/duplex", end=False)
     answer = peer.answers[stream]

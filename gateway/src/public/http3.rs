@@ -234,8 +234,11 @@ async fn write_response(
         let frame = if head_only { None } else { body.frame().await.transpose().ok()? };
         next = match frame.map(|frame| frame.into_data().map_err(Frame::into_trailers)) {
             Some(Ok(data)) => (OutboundFrame::Body(data, body.is_end_stream()), body.is_end_stream()),
-            Some(Err(trailers)) => (OutboundFrame::Trailers(fields(&trailers.ok()?).collect(), None), true),
-            None => (OutboundFrame::Body(Bytes::new(), true), true),
+            // quiche can't write an empty section.
+            Some(Err(Ok(trailers))) if !trailers.is_empty() => {
+                (OutboundFrame::Trailers(fields(&trailers).collect(), None), true)
+            }
+            _ => (OutboundFrame::Body(Bytes::new(), true), true),
         };
     }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body as _, Frame};
 use quiche::Shutdown;
 use quiche::h3::{self, Header, HeaderRef};
@@ -247,6 +248,10 @@ impl Future for Upload {
             let (frame, last) = match unsent {
                 Some(unsent) => unsent,
                 None => unsent.insert(match Pin::new(&mut *body).poll_frame(cx) {
+                    // quiche can't write an empty section, and the platform's own trailers are removed.
+                    Poll::Ready(Some(Ok(frame))) if frame.trailers_ref().is_some_and(HeaderMap::is_empty) => {
+                        continue;
+                    }
                     Poll::Ready(Some(Ok(frame))) => (frame, !*is_sealed && body.is_end_stream()),
                     Poll::Ready(None) if *is_sealed => (Frame::trailers(seal::trailers()), true),
                     Poll::Ready(None) => (Frame::data(Bytes::new()), true),
