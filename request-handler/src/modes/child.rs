@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
-use crate::errors::{bad_request, function_failed, handler_error};
+use crate::errors::{function_failed, handler_error};
 use crate::log::{Relay, STDERR};
 use crate::process::{Exit, Group, Launcher};
 use crate::settings::BUFFER_LIMIT_VARIABLE;
@@ -40,7 +40,7 @@ impl RunError {
     pub fn into_response(self) -> Response<Body> {
         match self {
             Self::Spawn { .. } => handler_error(StatusCode::INTERNAL_SERVER_ERROR, "cannot-start", self),
-            Self::Input(_) => bad_request(self),
+            Self::Input(_) => handler_error(StatusCode::BAD_REQUEST, "request-body", self),
             Self::OutputTooLarge(_) => {
                 handler_error(StatusCode::INTERNAL_SERVER_ERROR, "output-too-large", self)
             }
