@@ -142,6 +142,12 @@ def test_a_nested_command_takes_an_empty_variable_as_unset_and_names_a_wrong_one
     assert done.returncode == 2 and "the variable QFAAS_POST_QUANTUM" in done.stderr
 
 
+@pytest.mark.parametrize("flag", ["--max-connections", "--threads", "--queue-max-calls"])
+def test_a_count_of_zero_is_told_what_to_write(flag: str) -> None:
+    done = run(QFAAS, "up", flag, "0")
+    assert done.returncode == 2 and "write a whole number above 0" in done.stderr
+
+
 @pytest.mark.parametrize("argument", ["--help", "doctor", "--no-such-flag"])
 def test_a_terminal_gets_colour_unless_no_color_is_set(argument: str) -> None:
     assert b"\x1b[" in on_a_terminal(QFAAS, argument)

@@ -69,6 +69,7 @@ pub struct Asynchronous {
 
     /// How often a callback is tried
     #[arg(long, env = "QFAAS_CALLBACK_ATTEMPTS", default_value = "20", value_name = "N")]
+    #[arg(value_parser = super::values::count::<NonZeroU32>)]
     callback_attempts: NonZeroU32,
 
     #[command(flatten)]

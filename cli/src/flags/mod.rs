@@ -35,14 +35,16 @@ pub use self::queue::QueueHome;
 pub struct Serving {
     /// The threads that carry calls [default: one for each core]
     #[arg(long, env = "QFAAS_THREADS", value_name = "N")]
+    #[arg(value_parser = values::count::<NonZeroUsize>)]
     threads: Option<NonZeroUsize>,
 
     /// How many functions in a row may call one another
     #[arg(long, env = "QFAAS_MAX_CHAIN_DEPTH", default_value = "32", value_name = "N")]
+    #[arg(value_parser = values::count::<NonZeroUsize>)]
     pub max_chain_depth: NonZeroUsize,
 
     /// Gets the listeners' addresses, as JSON, once they serve and every function is ready or has failed
-    #[arg(long, env = "QFAAS_READY_FILE", hide = true)]
+    #[arg(long, env = "QFAAS_READY_FILE", value_name = "FILE")]
     pub ready_file: Option<PathBuf>,
 }
 

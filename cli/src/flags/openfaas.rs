@@ -102,6 +102,7 @@ pub struct Timeouts {
 
     /// Connections at once; never more than three quarters of the limit on open files
     #[arg(long, env = "QFAAS_MAX_CONNECTIONS", value_name = "N", help_heading = "Clients")]
+    #[arg(value_parser = super::values::count::<NonZeroUsize>)]
     #[arg(default_value_t = ClientLimits::default().connections)]
     max_connections: NonZeroUsize,
 }

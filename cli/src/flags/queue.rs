@@ -34,6 +34,7 @@ impl QueueHome for PathBuf {
 pub struct Storage {
     /// The most unfinished calls and dead letters of one function [default: 1000000]
     #[arg(long, env = "QFAAS_QUEUE_MAX_CALLS", value_name = "N")]
+    #[arg(value_parser = super::values::count::<NonZeroU64>)]
     queue_max_calls: Option<NonZeroU64>,
 
     /// The most bytes that those may take [default: 2Gi]
@@ -50,6 +51,7 @@ pub struct Storage {
 
     /// How many of those are kept at most [default: 250000]
     #[arg(long, env = "QFAAS_QUEUE_MAX_FINISHED", value_name = "N")]
+    #[arg(value_parser = super::values::count::<NonZeroU64>)]
     queue_max_finished: Option<NonZeroU64>,
 
     /// How long a dead letter is kept [default: 336h, which is 14 days]

@@ -1,6 +1,7 @@
 //! The kinds of value that flags of several commands take.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
 use std::time::Duration;
 
 use qfaas_api::duration;
@@ -28,6 +29,11 @@ pub fn bytes(text: &str) -> Option<u64> {
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     bytes(text).filter(|bytes| *bytes > 0).ok_or("write a whole number above 0, such as 65536, 16Mi or 2GB")
+}
+
+/// For the `NonZero` types, whose own message speaks of types.
+pub fn count<T: FromStr>(text: &str) -> Result<T, &'static str> {
+    text.parse().map_err(|_| "write a whole number above 0")
 }
 
 /// A bare port is on loopback. Of a name's addresses, IPv4 comes first.
