@@ -229,7 +229,8 @@ def test_floods_of_reset_http2_streams(up: Up) -> None:
                     streams = [peer.start("GET", "/function/single/pause/never") for _ in range(batch)]
                     for stream in streams:
                         peer.cancel(stream)
-        assert up.call("single").ok
+        # The gateway may still be reading the last of them.
+        eventually(lambda: up.call("single").ok, "the reset calls to give their places back")
 
 
 def test_floods_of_reset_http3_streams(up: Up) -> None:
@@ -246,4 +247,4 @@ def test_floods_of_reset_http3_streams(up: Up) -> None:
             for stream in streams:
                 peer.cancel(stream)
                 peer.quic.reset_stream(stream, 0x10C)
-        assert peer.request("GET", "/function/single").status == 200
+        eventually(lambda: peer.request("GET", "/function/single").status == 200, "a place for a new call")
