@@ -5,7 +5,6 @@ SECTIONS { .text.hot : {
 /* Each call on QUIC */
 *(
 .text*.AES_ecb_encrypt
-.text*.BN_num_bits_word
 .text*.CBB_add_asn1
 .text*.CBB_add_bytes
 .text*.CBB_add_u16
@@ -21,26 +20,22 @@ SECTIONS { .text.hot : {
 .text*.CBS_get_u16_length_prefixed
 .text*.CBS_get_u8
 .text*.CBS_get_utf8
-.text*.CBS_peek_asn1_tag
 .text*.CRYPTO_memcmp
 .text*.EVP_AEAD_CTX_open
 .text*.EVP_AEAD_CTX_openv_detached.constprop.0
 .text*.EVP_AEAD_CTX_seal_scatter
 .text*.EVP_AEAD_CTX_sealv
 .text*.EVP_MD_CTX_copy_ex
-.text*.EVP_MD_CTX_get0_md
 .text*.EVP_sha256
 .text*.HKDF_expand
 .text*.HMAC_CTX_cleanup
 .text*.HMAC_Final
 .text*.HMAC_Init_ex
-.text*.OPENSSL_calloc
 .text*.OPENSSL_cleanse
 .text*.OPENSSL_free
 .text*.OPENSSL_isdigit
 .text*.OPENSSL_isspace
 .text*.OPENSSL_malloc
-.text*.OPENSSL_memdup
 .text*.OPENSSL_realloc
 .text*.OPENSSL_sk_num
 .text*.OPENSSL_sk_pop_free_ex
@@ -86,7 +81,6 @@ SECTIONS { .text.hot : {
 .text*._ZL24aead_aes_gcm_tls13_sealvPK15evp_aead_ctx_stN4bssl4SpanIK15crypto_iovec_stLm18446744073709551615EEENS3_IhLm18446744073709551615EEEPmNS3_IKhLm18446744073709551615EEENS3_IK14crypto_ivec_stLm18446744073709551615EEE
 .text*._ZL27aead_aes_gcm_openv_detachedPK15evp_aead_ctx_stN4bssl4SpanIK15crypto_iovec_stLm18446744073709551615EEENS3_IKhLm18446744073709551615EEES8_NS3_IK14crypto_ivec_stLm18446744073709551615EEE
 .text*._ZL32aead_aes_gcm_openv_detached_implPKN12_GLOBAL__N_116aead_aes_gcm_ctxEN4bssl4SpanIK15crypto_iovec_stLm18446744073709551615EEENS4_IKhLm18446744073709551615EEES9_NS4_IK14crypto_ivec_stLm18446744073709551615EEEm
-.text*._ZL32asn1_parse_item_no_error_cleanupPP13ASN1_VALUE_stP6cbs_stPK12ASN1_ITEM_stjbiPPK16ASN1_TEMPLATE_st.constprop.0
 .text*._ZL7ge_maddPN4bssl7ge_p1p1EPKNS_5ge_p3EPKNS_10ge_precompE
 .text*._ZL9cbb_add_uP6cbb_stmm.constprop.0
 .text*._ZN100_$LT$hyper..proto..h1..dispatch..Client$LT$B$GT$$u20$as$u20$hyper..proto..h1..dispatch..Dispatch$GT$8poll_msg17h*
@@ -96,6 +90,7 @@ SECTIONS { .text.hot : {
 .text*._ZN104_$LT$quiche..recovery..congestion..recovery..LegacyRecovery$u20$as$u20$quiche..recovery..RecoveryOps$GT$3pto17h*
 .text*._ZN107_$LT$quiche..ranges..RangeSet$u20$as$u20$core..cmp..PartialEq$LT$core..ops..range..Range$LT$u64$GT$$GT$$GT$2eq17h*
 .text*._ZN109_$LT$alloc..collections..vec_deque..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4fold17h*
+.text*._ZN10serde_json4read9SliceRead14skip_to_escape17h*
 .text*._ZN121_$LT$hyper..client..conn..http1..upgrades..UpgradeableConnection$LT$I$C$B$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text*._ZN134_$LT$hyper..proto..h1..dispatch..Server$LT$S$C$hyper..body..incoming..Incoming$GT$$u20$as$u20$hyper..proto..h1..dispatch..Dispatch$GT$8recv_msg17h*
 .text*._ZN13qfaas_handler5modes4Mode3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -104,6 +99,7 @@ SECTIONS { .text.hot : {
 .text*._ZN13qfaas_handler7observe8Observer5begin17h*
 .text*._ZN13qfaas_handler8incoming8Incoming3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4link4Link4send28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN15qfaas_transport4link5sends7Failure2of17h*
 .text*._ZN15qfaas_transport4link6dialer8QuicLine7expires17h*
 .text*._ZN15qfaas_transport4link6routes4Held6choose28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4link6routes6Routes14kept_quic_line17h*
@@ -119,9 +115,10 @@ SECTIONS { .text.hot : {
 .text*._ZN15qfaas_transport4quic6halves8Receiver9poll_head17h*
 .text*._ZN15qfaas_transport4quic6server16serve_connection28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4quic6server6answer28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN15qfaas_transport4quic7message12read_request28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4quic7message13read_trailers17h*
-.text*._ZN15qfaas_transport4quic7message14content_length17h*
 .text*._ZN15qfaas_transport4quic7message6append17h*
+.text*._ZN15qfaas_transport4quic7streams6Stream7take_in17h*
 .text*._ZN15qfaas_transport4quic7streams7Streams10read_chunk17h*
 .text*._ZN15qfaas_transport4quic7streams7Streams12release_half17h*
 .text*._ZN15qfaas_transport4quic7streams7Streams13check_stopped17h*
@@ -141,9 +138,17 @@ SECTIONS { .text.hot : {
 .text*._ZN15qfaas_transport5stats6report6attach17h*
 .text*._ZN15qfaas_transport6replay4call4Call3new17h*
 .text*._ZN15qfaas_transport6replay4call4Call4body17h*
+.text*._ZN15qfaas_transport6replay4call9Recording6serves17h*
 .text*._ZN15qfaas_transport6replay5guard5Guard5admit17h*
+.text*._ZN15qfaas_transport6replay7attempt7Attempt5parse17h*
 .text*._ZN15qfaas_transport6replay7attempt7Attempt5parse28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport6replay7attempt7Refusal2of17h*
+.text*._ZN15qfaas_transport6socket7framing14content_length17h*
+.text*._ZN15qfaas_transport6socket7framing14settle_request17h*
+.text*._ZN15qfaas_transport6socket7framing6settle17h*
+.text*._ZN15qfaas_transport6socket7framing7scanner7Scanner4scan17h*
+.text*._ZN15qfaas_transport6socket7framing7scanner7Scanner9take_line17h*
+.text*._ZN15qfaas_transport6socket7framing7watched5Heads7refusal17h*
 .text*._ZN15qfaas_transport7headers10add_timing17h*
 .text*._ZN15qfaas_transport7headers12section_size17h*
 .text*._ZN15qfaas_transport7headers14to_origin_form17h*
@@ -154,8 +159,6 @@ SECTIONS { .text.hot : {
 .text*._ZN21intrusive_collections6rbtree15RBTree$LT$A$GT$6insert17h*
 .text*._ZN21intrusive_collections6rbtree6remove17h*
 .text*._ZN4bssl11CRYPTO_onceEPiPFvvE
-.text*._ZN4bssl11StaticMutex10UnlockReadEv
-.text*._ZN4bssl11StaticMutex8LockReadEv
 .text*._ZN4bssl18CRYPTO_set_ex_dataEP17crypto_ex_data_stiPv
 .text*._ZN4bssl18asn1_get_field_ptrEPP13ASN1_VALUE_stPK16ASN1_TEMPLATE_st
 .text*._ZN4bssl19CRYPTO_refcount_incEPSt6atomicIjE
@@ -222,6 +225,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr81drop_in_place$LT$qfaas_handler..modes..Mode..run..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr83drop_in_place$LT$qfaas_transport..link..Link..send..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr85drop_in_place$LT$http..header..map..Drain$LT$http..header..value..HeaderValue$GT$$GT$17h*
+.text*._ZN4core3ptr87drop_in_place$LT$alloc..vec..Vec$LT$qfaas_transport..link..delivery..LeftBehind$GT$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$core..cell..RefCell$LT$qfaas_transport..replay..call..Recording$GT$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$qfaas_handler..incoming..Incoming..run..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$qfaas_handler..modes..http..Proxy..run..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -427,7 +431,6 @@ SECTIONS { .text.hot : {
 .text*._ZN6quiche8recovery15bytes_in_flight13BytesInFlight3add17h*
 .text*._ZN6quiche8recovery3rtt8RttStats10update_rtt17h*
 .text*._ZN70_$LT$hyper..proto..h1..role..FastWrite$u20$as$u20$core..fmt..Write$GT$9write_str17h*
-.text*._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text*._ZN72_$LT$core..pin..Pin$LT$P$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text*._ZN76_$LT$quiche..recovery..Recovery$u20$as$u20$quiche..recovery..RecoveryOps$GT$14cwnd_available17h*
 .text*._ZN76_$LT$quiche..recovery..Recovery$u20$as$u20$quiche..recovery..RecoveryOps$GT$16next_acked_frame17h*
@@ -523,7 +526,6 @@ SECTIONS { .text.hot : {
 .text*.ecp_nistz256_point_add_nohw
 .text*.ecp_nistz256_point_double_nohw
 .text*.ecp_nistz256_select_w5_avx2
-.text*.ecp_nistz256_select_w7_avx2
 .text*.ecp_nistz256_sqr_mont_nohw
 .text*.epoll_wait
 .text*.free
@@ -544,6 +546,7 @@ SECTIONS { .text.hot : {
 .text*.mi_malloc_generic_from_page
 .text*.mi_option_get.part.0
 .text*.mi_page_free_list_extend.constprop.0
+.text*.mi_page_map_set_range_prim
 .text*.mi_realloc
 .text*.mi_stat_count_add_mt.part.0.constprop.1
 .text*.mi_stat_counter_add_mt.part.0.constprop.1
@@ -553,13 +556,12 @@ SECTIONS { .text.hot : {
 .text*.mi_wzalloc_small
 .text*.pthread_getspecific
 .text*.pthread_once
-.text*.pthread_rwlock_rdlock
 .text*.pthread_rwlock_unlock
 .text*.recv
 .text*.recvmmsg
 .text*.sendmsg
 .text*.sha256_block_data_order_avx
-.text*.unlink_chunk.constprop.0
+.text*.timerfd_settime
 .text*.writev
 )
 /* Each new connection */
@@ -583,6 +585,7 @@ SECTIONS { .text.hot : {
 .text*.ASN1_item_d2i
 .text*.ASN1_item_free
 .text*.BN_num_bits
+.text*.BN_num_bits_word
 .text*.BUF_MEM_append
 .text*.BUF_MEM_free
 .text*.BUF_MEM_new
@@ -616,6 +619,7 @@ SECTIONS { .text.hot : {
 .text*.CBS_is_valid_asn1_oid
 .text*.CBS_mem_equal
 .text*.CBS_parse_utc_time
+.text*.CBS_peek_asn1_tag
 .text*.CBS_skip
 .text*.CRYPTO_BUFFER_data
 .text*.CRYPTO_BUFFER_dup_ref
@@ -661,6 +665,7 @@ SECTIONS { .text.hot : {
 .text*.EVP_HPKE_CTX_cleanup
 .text*.EVP_HPKE_CTX_zero
 .text*.EVP_MD_CTX_cleanup
+.text*.EVP_MD_CTX_get0_md
 .text*.EVP_MD_CTX_init
 .text*.EVP_MD_CTX_md
 .text*.EVP_MD_size
@@ -695,6 +700,8 @@ SECTIONS { .text.hot : {
 .text*.OBJ_dup
 .text*.OBJ_get_undef
 .text*.OBJ_obj2nid
+.text*.OPENSSL_calloc
+.text*.OPENSSL_memdup
 .text*.OPENSSL_posix_to_tm
 .text*.OPENSSL_sk_deep_copy
 .text*.OPENSSL_sk_dup
@@ -803,11 +810,13 @@ SECTIONS { .text.hot : {
 .text*._ZL27asn1_parse_character_stringP6cbs_stP14asn1_string_stjiPFiS0_PjEi
 .text*._ZL27asn1_parse_integer_contentsN4bssl4SpanIKhLm18446744073709551615EEEP14asn1_string_st
 .text*._ZL31asn1_parse_template_no_explicitPP13ASN1_VALUE_stP6cbs_stPK16ASN1_TEMPLATE_stjbi
+.text*._ZL32asn1_parse_item_no_error_cleanupPP13ASN1_VALUE_stP6cbs_stPK12ASN1_ITEM_stjbiPPK16ASN1_TEMPLATE_st.constprop.0
 .text*._ZL8str_freePc
 .text*._ZL9ge_p2_dblPN4bssl7ge_p1p1EPKNS_5ge_p2E
 .text*._ZN124_$LT$arc_swap..strategy..hybrid..HybridStrategy$LT$Cfg$GT$$u20$as$u20$arc_swap..strategy..sealed..InnerStrategy$LT$T$GT$$GT$4load28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN12_GLOBAL__N_111int_ec_freeEPN4bssl7EvpPkeyE
 .text*._ZN12_GLOBAL__N_116eckey_pub_decodeEPK15evp_pkey_alg_stPN4bssl7EvpPkeyEP6cbs_stS7_
+.text*._ZN15qfaas_transport4link6dialer6Dialer12current_keys17h*
 .text*._ZN15qfaas_transport4link6dialer6Dialer9dial_quic17h*
 .text*._ZN15qfaas_transport4link6routes6Routes5watch28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4link6routes6Routes5watch28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -841,6 +850,8 @@ SECTIONS { .text.hot : {
 .text*._ZN4bssl10SSLSessionD1Ev
 .text*._ZN4bssl10SSL_CONFIGD1Ev
 .text*._ZN4bssl11SSLKeyShare6CreateEt
+.text*._ZN4bssl11StaticMutex10UnlockReadEv
+.text*._ZN4bssl11StaticMutex8LockReadEv
 .text*._ZN4bssl11asn1_do_adbEPP13ASN1_VALUE_stPK16ASN1_TEMPLATE_sti
 .text*._ZN4bssl12_GLOBAL__N_114X25519KeyShare5DecapEPNS_5ArrayIhEEPhNS_4SpanIKhLm18446744073709551615EEE
 .text*._ZN4bssl12_GLOBAL__N_114X25519KeyShare5EncapEP6cbb_stPNS_5ArrayIhEEPhNS_4SpanIKhLm18446744073709551615EEE
@@ -1184,6 +1195,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr60drop_in_place$LT$qfaas_transport..link..dialer..QuicLine$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$alloc..vec..Vec$LT$quiche..frame..Frame$GT$$GT$17h*
 .text*._ZN4core3ptr65drop_in_place$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$17h*
+.text*._ZN4core3ptr66drop_in_place$LT$qfaas_transport..quic..connection..Connection$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$$u5b$quiche..packet..PktNumSpace$u3b$$u20$3$u5d$$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$quiche..cid..BoundedNonEmptyConnectionIdVecDeque$GT$17h*
 .text*._ZN4core3ptr74drop_in_place$LT$quiche..recovery..congestion..recovery..RecoveryEpoch$GT$17h*
@@ -1233,6 +1245,7 @@ SECTIONS { .text.hot : {
 .text*._ZN6quiche3tls9Handshake14map_result_ssl17h*
 .text*._ZN6quiche3tls9Handshake25set_quic_transport_params17h*
 .text*._ZN6quiche3tls9Handshake4init17h*
+.text*._ZN6quiche3tls9boringssl40_$LT$impl$u20$quiche..tls..Handshake$GT$11set_session17h*
 .text*._ZN6quiche4path4Path19can_reinit_recovery17h*
 .text*._ZN6quiche4path4Path3new17h*
 .text*._ZN6quiche4path4Path5stats17h*
@@ -1248,6 +1261,7 @@ SECTIONS { .text.hot : {
 .text*._ZN6quiche6packet13CryptoContext3new17h*
 .text*._ZN6quiche8recovery10congestion4reno10checkpoint17h*
 .text*._ZN6quiche8recovery8Recovery15new_with_config17h*
+.text*._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text*._ZN76_$LT$quiche..recovery..Recovery$u20$as$u20$quiche..recovery..RecoveryOps$GT$3pto17h*
 .text*._ZN82_$LT$quiche..buffers..DefaultBufFactory$u20$as$u20$quiche..buffers..BufFactory$GT$14buf_from_slice17h*
 .text*._ZN82_$LT$quiche..transport_params..TransportParams$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
@@ -1283,9 +1297,9 @@ SECTIONS { .text.hot : {
 .text*.i2c_ASN1_BIT_STRING
 .text*.malloc_consolidate
 .text*.mi_bitmap_popcountN
-.text*.mi_page_map_set_range_prim
 .text*.mi_page_queue_find_free_ex
 .text*.pthread_rwlock_destroy
+.text*.pthread_rwlock_rdlock
 .text*.read_int
 .text*.sk_CRYPTO_BUFFER_call_copy_func
 .text*.sk_OPENSSL_STRING_call_free_func
@@ -1298,6 +1312,7 @@ SECTIONS { .text.hot : {
 .text*.sk_value
 .text*.snprintf
 .text*.time
+.text*.unlink_chunk.constprop.0
 )
 /* The start and the end */
 *(
@@ -1624,16 +1639,21 @@ SECTIONS { .text.hot : {
 .text*._ZL9init_oncev
 .text*._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$13serialize_str17h*
 .text*._ZN100_$LT$core..iter..adapters..take..Take$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold5check28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN105_$LT$serde..private..ser..FlatMapSerializeStruct$LT$M$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h*
 .text*._ZN106_$LT$core..iter..adapters..GenericShunt$LT$I$C$R$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text*._ZN106_$LT$serde..private..de..content..ContentDeserializer$LT$E$GT$$u20$as$u20$serde_core..de..Deserializer$GT$18deserialize_string17h*
+.text*._ZN10serde_core2de5impls61_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$u32$GT$11deserialize17h*
 .text*._ZN10serde_core2de5impls92_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..net..socket_addr..SocketAddr$GT$11deserialize17h*
+.text*._ZN10serde_core2de9MapAccess10next_value17h*
+.text*._ZN10serde_core3ser12SerializeMap15serialize_entry17h*
+.text*._ZN10serde_json2de10from_trait17h*
 .text*._ZN10serde_json2de21Deserializer$LT$R$GT$12parse_number17h*
 .text*._ZN10serde_json2de21Deserializer$LT$R$GT$13parse_integer17h*
+.text*._ZN10serde_json2de21Deserializer$LT$R$GT$14ignore_integer17h*
 .text*._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map17h*
 .text*._ZN10serde_json2de21Deserializer$LT$R$GT$7end_seq17h*
 .text*._ZN10serde_json4read11next_or_eof17h*
 .text*._ZN10serde_json4read12parse_escape17h*
-.text*._ZN10serde_json4read9SliceRead14skip_to_escape17h*
 .text*._ZN113_$LT$tracing_subscriber..fmt..Subscriber$LT$N$C$E$C$F$C$W$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$14max_level_hint17h*
 .text*._ZN124_$LT$arc_swap..strategy..hybrid..HybridStrategy$LT$Cfg$GT$$u20$as$u20$arc_swap..strategy..sealed..InnerStrategy$LT$T$GT$$GT$16wait_for_readers17h*
 .text*._ZN12_GLOBAL__N_111int_ec_sizeEPKN4bssl7EvpPkeyE
@@ -1679,7 +1699,6 @@ SECTIONS { .text.hot : {
 .text*._ZN13qfaas_handler7control7Control4send28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN13qfaas_handler7control7Control7receive28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN13qfaas_handler7control7inherit17h*
-.text*._ZN13qfaas_handler7process11take_charge17h*
 .text*._ZN13qfaas_handler7process15end_descendants28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN13qfaas_handler7process2os8Lifeline3tie17h*
 .text*._ZN13qfaas_handler7process5Group6exited28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1710,17 +1729,14 @@ SECTIONS { .text.hot : {
 .text*._ZN15qfaas_transport3tls6server5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4link4Link7warm_up28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4link4peer19TicketSlot$LT$T$GT$3set17h*
-.text*._ZN15qfaas_transport4link5sends5Sends5after17h*
+.text*._ZN15qfaas_transport4link4peer4Peer14forget_tickets17h*
 .text*._ZN15qfaas_transport4link6dialer6Dialer3new17h*
 .text*._ZN15qfaas_transport4link6dialer6Dialer4link17h*
 .text*._ZN15qfaas_transport4link6dialer6Dialer8dial_tls28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4link6dialer8QuicLine10new_ticket17h*
 .text*._ZN15qfaas_transport4link6routes6Routes10retire_all17h*
 .text*._ZN15qfaas_transport4link6routes6Routes13kept_tls_line17h*
-.text*._ZN15qfaas_transport4link6routes6Routes16explain_unopened28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN15qfaas_transport4link6routes6Routes5adopt17h*
 .text*._ZN15qfaas_transport4link6routes6Routes5trial28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text*._ZN15qfaas_transport4quic10connection10Connection10why_closed17h*
 .text*._ZN15qfaas_transport4quic10connection10Connection11established28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport4quic10connection10Connection5abort17h*
 .text*._ZN15qfaas_transport4quic10connection10Connection5close17h*
@@ -1732,6 +1748,7 @@ SECTIONS { .text.hot : {
 .text*._ZN15qfaas_transport5http14pool4Pool7connect28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport5http14pool4Pool8put_back28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport6socket10udp_socket17h*
+.text*._ZN15qfaas_transport6socket4room4Room6accept28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport6socket6accept28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport6socket6listen17h*
 .text*._ZN15qfaas_transport7outside4open17h*
@@ -1864,10 +1881,10 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr104drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$tokio..runtime..blocking..pool..Task$GT$$GT$17h*
 .text*._ZN4core3ptr104drop_in_place$LT$qfaas_transport..quic..endpoint..EndpointHandle..start..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr105drop_in_place$LT$qfaas_handler..worker..events..Events..report_readiness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text*._ZN4core3ptr105drop_in_place$LT$qfaas_transport..link..routes..Routes..explain_unopened..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr110drop_in_place$LT$alloc..vec..Vec$LT$alloc..rc..Rc$LT$qfaas_transport..quic..connection..Connection$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr112drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..runtime..task..join..JoinHandle$LT$$LP$$RP$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr113drop_in_place$LT$alloc..vec..Vec$LT$alloc..sync..Arc$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr113drop_in_place$LT$qfaas_transport..socket..framing..watched..Watched$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$17h*
 .text*._ZN4core3ptr119drop_in_place$LT$hyper..common..buf..BufList$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr120drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_handler..calls..Calls..room..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr120drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_transport..outside..connect..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -1881,6 +1898,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr127drop_in_place$LT$qfaas_handler..worker..events..Events..get_ready..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr127drop_in_place$LT$qfaas_transport..quic..server..serve$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr127drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_transport..listener..Server..drain..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text*._ZN4core3ptr128drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$alloc..sync..Arc$LT$qfaas_transport..socket..room..Place$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr129drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$alloc..sync..Arc$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr129drop_in_place$LT$qfaas_handler..modes..server..FunctionServer..stop..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr134drop_in_place$LT$$u5b$$LP$hyper..client..conn..http1..SendRequest$LT$qfaas_transport..body..Body$GT$$C$std..time..Instant$RP$$u5d$$GT$17h*
@@ -1893,7 +1911,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr141drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_handler..log..flush..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr143drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$qfaas_handler..probes..Probes..function_agrees..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr145drop_in_place$LT$alloc..vec..into_iter..IntoIter$LT$$LP$serde_core..private..content..Content$C$serde_core..private..content..Content$RP$$GT$$GT$17h*
-.text*._ZN4core3ptr158drop_in_place$LT$qfaas_transport..local..serve$LT$tokio..net..unix..stream..UnixStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text*._ZN4core3ptr156drop_in_place$LT$qfaas_transport..local..serve$LT$tokio..net..tcp..stream..TcpStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr159drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_transport..http1..pool..Pool..connect..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr165drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_transport..link..peer..TicketSlot$LT$boring..ssl..SslSession$GT$..filled..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr166drop_in_place$LT$tokio..time..timeout..Timeout$LT$qfaas_handler..modes..server..FunctionServer..stop..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -1904,10 +1922,9 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr179drop_in_place$LT$qfaas_handler..worker..events..Events..during$LT$$LP$$RP$$C$qfaas_handler..modes..Function..stop..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr185drop_in_place$LT$boring..ssl..bio..StreamState$LT$tokio_boring..bridge..AsyncStreamBridge$LT$tokio..io..util..buf_reader..BufReader$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr185drop_in_place$LT$hyper..client..dispatch..Receiver$LT$http..request..Request$LT$qfaas_transport..body..Body$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr186drop_in_place$LT$hyper..proto..h1..conn..Conn$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..unix..stream..UnixStream$GT$$C$bytes..bytes..Bytes$C$hyper..proto..h1..role..Server$GT$$GT$17h*
 .text*._ZN4core3ptr196drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_handler..outgoing..serve..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr197drop_in_place$LT$tokio..runtime..task..core..Stage$LT$qfaas_transport..local..serve$LT$tokio..net..tcp..stream..TcpStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr198drop_in_place$LT$core..cell..RefCell$LT$alloc..collections..vec_deque..VecDeque$LT$$LP$hyper..client..conn..http1..SendRequest$LT$qfaas_transport..body..Body$GT$$C$std..time..Instant$RP$$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr199drop_in_place$LT$tokio..runtime..task..core..Stage$LT$qfaas_transport..local..serve$LT$tokio..net..unix..stream..UnixStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr209drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_handler..calls..Calls..enforce_limits..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr210drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..http1..pool..Pool..put_back..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr211drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_handler..process..reaper..Reaper..start..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
@@ -1916,21 +1933,23 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr216drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_handler..outgoing..loopback..Loopback..serve..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr216drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..quic..endpoint..Endpoint..receive..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr220drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..quic..endpoint..EndpointHandle..start..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr231drop_in_place$LT$hyper..proto..h1..conn..Conn$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..http1..read_on..ReadOn$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$bytes..bytes..Bytes$C$hyper..proto..h1..role..Client$GT$$GT$17h*
 .text*._ZN4core3ptr237drop_in_place$LT$hyper..client..conn..http1..upgrades..UpgradeableConnection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..http1..read_on..ReadOn$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$qfaas_transport..body..Body$GT$$GT$17h*
 .text*._ZN4core3ptr238drop_in_place$LT$tokio..sync..mpsc..unbounded..UnboundedSender$LT$hyper..client..dispatch..Envelope$LT$http..request..Request$LT$qfaas_transport..body..Body$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr240drop_in_place$LT$tokio..sync..mpsc..unbounded..UnboundedReceiver$LT$hyper..client..dispatch..Envelope$LT$http..request..Request$LT$qfaas_transport..body..Body$GT$$C$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr242drop_in_place$LT$hyper..proto..h1..conn..Conn$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..socket..framing..watched..Watched$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$bytes..bytes..Bytes$C$hyper..proto..h1..role..Server$GT$$GT$17h*
 .text*._ZN4core3ptr242drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..tls..server..serve$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr256drop_in_place$LT$$LP$tokio..future..maybe_done..MaybeDone$LT$qfaas_handler..log..sink..Sink..flushed..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tokio..future..maybe_done..MaybeDone$LT$qfaas_handler..log..sink..Sink..flushed..$u7b$$u7b$closure$u7d$$u7d$$GT$$RP$$GT$17h*
 .text*._ZN4core3ptr259drop_in_place$LT$$LP$qfaas_handler..modes..Function..exited..$u7b$$u7b$closure$u7d$$u7d$$C$core..pin..Pin$LT$alloc..boxed..Box$LT$qfaas_handler..worker..events..Events..report_readiness..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$RP$$GT$17h*
-.text*._ZN4core3ptr274drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..local..serve$LT$tokio..net..unix..stream..UnixStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr272drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..local..serve$LT$tokio..net..tcp..stream..TcpStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr278drop_in_place$LT$tokio..runtime..task..core..Stage$LT$hyper..client..conn..http1..upgrades..UpgradeableConnection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..http1..read_on..ReadOn$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$qfaas_transport..body..Body$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr301drop_in_place$LT$alloc..vec..Vec$LT$$LP$signal_hook_registry..ActionId$C$alloc..sync..Arc$LT$dyn$u20$core..ops..function..Fn$LT$$LP$$RF$libc..unix..linux_like..linux..gnu..b64..x86_64..siginfo_t$C$$RP$$GT$$u2b$Output$u20$$u3d$$u20$$LP$$RP$$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr353drop_in_place$LT$tokio..runtime..task..core..Cell$LT$hyper..client..conn..http1..upgrades..UpgradeableConnection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..http1..read_on..ReadOn$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$qfaas_transport..body..Body$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr35drop_in_place$LT$quiche..Config$GT$17h*
 .text*._ZN4core3ptr375drop_in_place$LT$$LP$qfaas_transport..quic..connection..Connection..until$LT$qfaas_transport..link..routes..Routes..watch..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$core..pin..Pin$LT$alloc..boxed..Box$LT$qfaas_transport..link..routes..Routes..move_off..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$RP$$GT$17h*
-.text*._ZN4core3ptr383drop_in_place$LT$hyper..server..conn..http1..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..unix..stream..UnixStream$GT$$C$hyper..service..util..ServiceFn$LT$qfaas_transport..local..serve$LT$tokio..net..unix..stream..UnixStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h*
 .text*._ZN4core3ptr42drop_in_place$LT$std..process..Command$GT$17h*
+.text*._ZN4core3ptr437drop_in_place$LT$hyper..server..conn..http1..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..socket..framing..watched..Watched$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$hyper..service..util..ServiceFn$LT$qfaas_transport..local..serve$LT$tokio..net..tcp..stream..TcpStream$C$qfaas_handler..outgoing..Gateway$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr46drop_in_place$LT$boring..ssl..error..Error$GT$17h*
 .text*._ZN4core3ptr47drop_in_place$LT$qfaas_handler..modes..Mode$GT$17h*
 .text*._ZN4core3ptr48drop_in_place$LT$qfaas_handler..calls..Calls$GT$17h*
@@ -1966,13 +1985,13 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr61drop_in_place$LT$qfaas_handler..gateway_link..GatewayLink$GT$17h*
 .text*._ZN4core3ptr61drop_in_place$LT$qfaas_transport..identity..keyring..Keys$GT$17h*
 .text*._ZN4core3ptr61drop_in_place$LT$qfaas_transport..quic..datagrams..Socket$GT$17h*
+.text*._ZN4core3ptr61drop_in_place$LT$tokio..sync..watch..Receiver$LT$bool$GT$$GT$17h*
 .text*._ZN4core3ptr62drop_in_place$LT$qfaas_transport..quic..endpoint..Endpoint$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$hyper..proto..h1..dispatch..SenderDropGuard$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$qfaas_handler..outgoing..loopback..Loopback$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$qfaas_handler..settings..modes..CommandLine$GT$17h*
 .text*._ZN4core3ptr64drop_in_place$LT$qfaas_transport..identity..CredentialsError$GT$17h*
 .text*._ZN4core3ptr65drop_in_place$LT$tokio..runtime..blocking..shutdown..Receiver$GT$17h*
-.text*._ZN4core3ptr65drop_in_place$LT$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr67drop_in_place$LT$tokio..runtime..io..registration..Registration$GT$17h*
 .text*._ZN4core3ptr70drop_in_place$LT$core..option..Option$LT$tokio..runtime..Timer$GT$$GT$17h*
 .text*._ZN4core3ptr70drop_in_place$LT$qfaas_handler..serve..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1992,7 +2011,6 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr80drop_in_place$LT$qfaas_transport..local..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr81drop_in_place$LT$qfaas_transport..socket..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr84drop_in_place$LT$alloc..vec..Vec$LT$$LP$i32$C$signal_hook_registry..Slot$RP$$GT$$GT$17h*
-.text*._ZN4core3ptr85drop_in_place$LT$smallvec..Drain$LT$$u5b$quiche..frame..Frame$u3b$$u20$1$u5d$$GT$$GT$17h*
 .text*._ZN4core3ptr86drop_in_place$LT$qfaas_transport..link..Link..warm_up..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr87drop_in_place$LT$qfaas_handler..modes..Function..ready..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr87drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..sync..notify..Notified$GT$$GT$17h*
@@ -2012,6 +2030,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr98drop_in_place$LT$qfaas_handler..worker..events..Events..wind_down..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr99drop_in_place$LT$qfaas_transport..admission..Admission$LT$qfaas_handler..incoming..Incoming$GT$$GT$17h*
 .text*._ZN4core4cell4once17OnceCell$LT$T$GT$8try_init17h*
+.text*._ZN4core5slice5ascii30_$LT$impl$u20$$u5b$u8$u5d$$GT$27eq_ignore_ascii_case_chunks17h*
 .text*._ZN4core6result19Result$LT$T$C$E$GT$7map_err17h*
 .text*._ZN4http6header3map18HeaderMap$LT$T$GT$8try_grow17h*
 .text*._ZN4want5Giver9poll_want17h*
@@ -2065,6 +2084,7 @@ SECTIONS { .text.hot : {
 .text*._ZN5tokio7runtime4time5wheel5Wheel6remove17h*
 .text*._ZN5tokio7runtime7builder7Builder18new_current_thread17h*
 .text*._ZN5tokio7runtime7builder7Builder39build_current_thread_runtime_components17h*
+.text*._ZN5tokio7runtime7context5defer17h*
 .text*._ZN5tokio7runtime7context7current50_$LT$impl$u20$tokio..runtime..context..Context$GT$11set_current17h*
 .text*._ZN5tokio7runtime7metrics6worker13WorkerMetrics13set_thread_id17h*
 .text*._ZN5tokio7runtime8blocking4pool12BlockingPool8shutdown17h*
@@ -2096,11 +2116,10 @@ SECTIONS { .text.hot : {
 .text*._ZN6boring4x5094X50914stack_from_pem17h*
 .text*._ZN6quiche19Connection$LT$F$GT$11mark_closed17h*
 .text*._ZN6quiche3tls11new_session17h*
-.text*._ZN6quiche4path7PathMap12notify_event17h*
 .text*._ZN6quiche5pmtud5Pmtud16successful_probe17h*
+.text*._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$10ignore_str17h*
 .text*._ZN70_$LT$serde_json..read..SliceRead$u20$as$u20$serde_json..read..Read$GT$9parse_str17h*
 .text*._ZN74_$LT$tokio..time..sleep..Sleep$u20$as$u20$core..future..future..Future$GT$4poll17h*
-.text*._ZN76_$LT$qfaas_transport..quic..closed..Closed$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text*._ZN78_$LT$shlex..bytes..Shlex$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text*._ZN79_$LT$tokio..sync..batch_semaphore..Acquire$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text*._ZN80_$LT$mio..net..uds..stream..UnixStream$u20$as$u20$mio..event..source..Source$GT$8register17h*
@@ -2118,7 +2137,6 @@ SECTIONS { .text.hot : {
 .text*._ZN8arc_swap4debt4Debt7pay_all28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN8arc_swap4debt4list4Node3get17h*
 .text*._ZN90_$LT$tracing_subscriber..registry..sharded..Registry$u20$as$u20$core..default..Default$GT$7default17h*
-.text*._ZN91_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStruct$GT$15serialize_field17h*
 .text*._ZN91_$LT$tokio..net..unix..stream..UnixStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$10poll_write17h*
 .text*._ZN91_$LT$tokio..net..unix..stream..UnixStream$u20$as$u20$tokio..io..async_write..AsyncWrite$GT$13poll_shutdown17h*
 .text*._ZN91_$LT$tokio..runtime..context..current..SetCurrentGuard$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
@@ -2294,6 +2312,7 @@ SECTIONS { .text.hot : {
 .text*.ecp_nistz256_mul_mont_nohw
 .text*.ecp_nistz256_ord_mul_mont_nohw
 .text*.ecp_nistz256_ord_sqr_mont_nohw
+.text*.ecp_nistz256_select_w7_avx2
 .text*.epoll_create1
 .text*.epoll_ctl
 .text*.eventfd
@@ -2432,7 +2451,6 @@ SECTIONS { .text.hot : {
 .text*.ptmalloc_init.part.0
 .text*.rawmemchr
 .text*.realloc
-.text*.recvmsg
 .text*.rindex
 .text*.sbrk
 .text*.send
@@ -2512,6 +2530,8 @@ SECTIONS { .text.hot : {
 .text*._ZN15qfaas_transport4link6routes6Routes8tls_line28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport5http16server16serve_connection28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport5http16server5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN15qfaas_transport6socket4room4Seat7evicted28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text*._ZN15qfaas_transport6socket4room8OpenCall7refusal17h*
 .text*._ZN15qfaas_transport7outside7connect28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport7upgrade15asks_to_upgrade28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text*._ZN15qfaas_transport7upgrade6accept17h*
@@ -2642,8 +2662,8 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr104drop_in_place$LT$h2..client..SendRequest$LT$hyper..proto..h2..SendBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr109drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$tokio..runtime..io..registration_set..Synced$GT$$GT$17h*
 .text*._ZN4core3ptr116drop_in_place$LT$core..option..Option$LT$hyper..proto..h2..client..FutCtx$LT$qfaas_transport..body..Body$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr118drop_in_place$LT$$LP$alloc..boxed..Box$LT$dyn$u20$core..any..Any$GT$$C$qfaas_transport..socket..room..OpenCall$RP$$GT$17h*
 .text*._ZN4core3ptr119drop_in_place$LT$h2..proto..streams..streams..StreamRef$LT$hyper..proto..h2..SendBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
-.text*._ZN4core3ptr120drop_in_place$LT$h2..proto..streams..streams..SendBuffer$LT$hyper..proto..h2..SendBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr120drop_in_place$LT$qfaas_transport..tls..client..Line..start..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr133drop_in_place$LT$core..result..Result$LT$core..option..Option$LT$h2..proto..streams..store..Key$GT$$C$h2..proto..error..Error$GT$$GT$17h*
 .text*._ZN4core3ptr136drop_in_place$LT$h2..proto..streams..streams..Streams$LT$hyper..proto..h2..SendBuf$LT$bytes..bytes..Bytes$GT$$C$h2..client..Peer$GT$$GT$17h*
@@ -2659,7 +2679,6 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr176drop_in_place$LT$tokio_boring..SslStreamBuilder$LT$tokio..io..util..buf_reader..BufReader$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr178drop_in_place$LT$tokio..runtime..task..core..Stage$LT$qfaas_transport..tls..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr180drop_in_place$LT$tokio..runtime..task..core..Stage$LT$qfaas_transport..http1..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
-.text*._ZN4core3ptr184drop_in_place$LT$hyper..proto..h1..conn..Conn$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..tcp..stream..TcpStream$GT$$C$bytes..bytes..Bytes$C$hyper..proto..h1..role..Server$GT$$GT$17h*
 .text*._ZN4core3ptr209drop_in_place$LT$hyper..client..conn..http2..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$qfaas_transport..body..Body$C$qfaas_transport..tls..LocalExecutor$GT$$GT$17h*
 .text*._ZN4core3ptr211drop_in_place$LT$hyper..proto..h2..client..H2ClientFuture$LT$qfaas_transport..body..Body$C$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$qfaas_transport..tls..LocalExecutor$GT$$GT$17h*
 .text*._ZN4core3ptr213drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio_boring..SslStreamBuilder$LT$tokio..io..util..buf_reader..BufReader$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -2667,6 +2686,7 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr225drop_in_place$LT$core..option..Option$LT$qfaas_transport..http1..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text*._ZN4core3ptr235drop_in_place$LT$hyper..proto..h2..client..handshake$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$qfaas_transport..body..Body$C$qfaas_transport..tls..LocalExecutor$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr236drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..tls..client..Line..start..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
+.text*._ZN4core3ptr241drop_in_place$LT$hyper..service..util..ServiceFn$LT$qfaas_transport..http1..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$17h*
 .text*._ZN4core3ptr251drop_in_place$LT$hyper..client..conn..http2..Builder$LT$qfaas_transport..tls..LocalExecutor$GT$..handshake$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$qfaas_transport..body..Body$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr252drop_in_place$LT$tokio..runtime..task..core..Stage$LT$hyper..proto..h2..client..H2ClientFuture$LT$qfaas_transport..body..Body$C$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$qfaas_transport..tls..LocalExecutor$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr253drop_in_place$LT$tokio..runtime..task..core..Cell$LT$qfaas_transport..tls..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
@@ -2676,12 +2696,12 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr328drop_in_place$LT$h2..codec..framed_read..FramedRead$LT$h2..codec..framed_write..FramedWrite$LT$hyper..common..io..compat..Compat$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$GT$$C$h2..proto..streams..prioritize..Prioritized$LT$hyper..proto..h2..SendBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr346drop_in_place$LT$tokio..runtime..task..core..Stage$LT$hyper..proto..h2..server..H2Stream$LT$qfaas_transport..tls..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$qfaas_transport..body..Body$C$qfaas_transport..tls..LocalExecutor$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr359drop_in_place$LT$http_body_util..combinators..map_err..MapErr$LT$qfaas_transport..tls..upload..Upload$C$$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$u20$as$u20$core..convert..Into$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$GT$..into$GT$$GT$17h*
-.text*._ZN4core3ptr373drop_in_place$LT$hyper..server..conn..http1..UpgradeableConnection$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..tcp..stream..TcpStream$GT$$C$hyper..service..util..ServiceFn$LT$qfaas_transport..http1..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr400drop_in_place$LT$hyper..server..conn..http2..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$hyper..service..util..ServiceFn$LT$qfaas_transport..tls..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$C$qfaas_transport..tls..LocalExecutor$GT$$GT$17h*
 .text*._ZN4core3ptr403drop_in_place$LT$hyper..common..either..Either$LT$hyper..proto..h2..client..Conn$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$C$qfaas_transport..body..Body$GT$$C$h2..client..Connection$LT$hyper..common..io..compat..Compat$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..tls..stream..Stream$GT$$GT$$C$hyper..proto..h2..SendBuf$LT$bytes..bytes..Bytes$GT$$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr40drop_in_place$LT$tracing..span..Span$GT$17h*
 .text*._ZN4core3ptr421drop_in_place$LT$tokio..runtime..task..core..Cell$LT$hyper..proto..h2..server..H2Stream$LT$qfaas_transport..tls..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$qfaas_transport..body..Body$C$qfaas_transport..tls..LocalExecutor$GT$$C$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr42drop_in_place$LT$h2..share..RecvStream$GT$17h*
+.text*._ZN4core3ptr431drop_in_place$LT$hyper..server..conn..http1..UpgradeableConnection$LT$hyper_util..rt..tokio..TokioIo$LT$qfaas_transport..socket..framing..watched..Watched$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$hyper..service..util..ServiceFn$LT$qfaas_transport..http1..server..serve_connection$LT$qfaas_handler..incoming..Incoming$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
 .text*._ZN4core3ptr46drop_in_place$LT$h2..hpack..header..Header$GT$17h*
 .text*._ZN4core3ptr47drop_in_place$LT$h2..frame..headers..Pseudo$GT$17h*
 .text*._ZN4core3ptr48drop_in_place$LT$h2..hpack..encoder..Encoder$GT$17h*
@@ -2692,9 +2712,11 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr54drop_in_place$LT$hyper_util..rt..tokio..TokioSleep$GT$17h*
 .text*._ZN4core3ptr55drop_in_place$LT$h2..proto..streams..stream..Stream$GT$17h*
 .text*._ZN4core3ptr55drop_in_place$LT$qfaas_transport..tls..client..Line$GT$17h*
+.text*._ZN4core3ptr56drop_in_place$LT$qfaas_transport..socket..room..Seat$GT$17h*
 .text*._ZN4core3ptr57drop_in_place$LT$h2..codec..framed_read..FrameDecoder$GT$17h*
 .text*._ZN4core3ptr57drop_in_place$LT$h2..proto..streams..streams..Actions$GT$17h*
 .text*._ZN4core3ptr57drop_in_place$LT$qfaas_transport..tls..stream..Stream$GT$17h*
+.text*._ZN4core3ptr620drop_in_place$LT$qfaas_transport..socket..room..Seat..unless_evicted$LT$core..result..Result$LT$core..result..Result$LT$tokio_boring..SslStream$LT$tokio..io..util..buf_reader..BufReader$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$C$tokio_boring..HandshakeError$LT$tokio..io..util..buf_reader..BufReader$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$$GT$$C$tokio..time..error..Elapsed$GT$$C$tokio..time..timeout..Timeout$LT$tokio_boring..SslStreamBuilder$LT$tokio..io..util..buf_reader..BufReader$LT$tokio..net..tcp..stream..TcpStream$GT$$GT$..accept..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr67drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$$LP$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr69drop_in_place$LT$futures_channel..oneshot..Sender$LT$$LP$$RP$$GT$$GT$17h*
 .text*._ZN4core3ptr71drop_in_place$LT$futures_channel..oneshot..Receiver$LT$$LP$$RP$$GT$$GT$17h*
@@ -2706,7 +2728,6 @@ SECTIONS { .text.hot : {
 .text*._ZN4core3ptr86drop_in_place$LT$futures_channel..oneshot..Sender$LT$core..convert..Infallible$GT$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$futures_channel..oneshot..Receiver$LT$core..convert..Infallible$GT$$GT$17h*
 .text*._ZN4core3ptr88drop_in_place$LT$http..header..map..IntoIter$LT$http..header..value..HeaderValue$GT$$GT$17h*
-.text*._ZN4core3ptr89drop_in_place$LT$futures_channel..mpsc..BoundedInner$LT$core..convert..Infallible$GT$$GT$17h*
 .text*._ZN4core3ptr91drop_in_place$LT$qfaas_transport..tls..client..Line..start..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text*._ZN4core3ptr94drop_in_place$LT$std..sync..poison..mutex..Mutex$LT$h2..proto..streams..streams..Inner$GT$$GT$17h*
 .text*._ZN4core3ptr95drop_in_place$LT$hyper..client..conn..http2..SendRequest$LT$qfaas_transport..body..Body$GT$$GT$17h*
@@ -2740,6 +2761,7 @@ SECTIONS { .text.hot : {
 .text*._ZN5hyper5proto2h26client27ClientTask$LT$B$C$E$C$T$GT$9poll_pipe17h*
 .text*._ZN5hyper7headers29set_content_length_if_missing17h*
 .text*._ZN63_$LT$h2..share..RecvStream$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+.text*._ZN6boring3ssl6SslRef11set_session17h*
 .text*._ZN6boring3ssl9callbacks15raw_alpn_select17h*
 .text*._ZN73_$LT$h2..hpack..header..Header$LT$T$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text*._ZN74_$LT$h2..proto..streams..store..Ptr$u20$as$u20$core..ops..deref..Deref$GT$5deref17h*
@@ -2750,7 +2772,9 @@ SECTIONS { .text.hot : {
 .text*._ZN77_$LT$hyper_util..rt..tokio..TokioTimer$u20$as$u20$hyper..rt..timer..Timer$GT$5reset17h*
 .text*._ZN77_$LT$hyper_util..rt..tokio..TokioTimer$u20$as$u20$hyper..rt..timer..Timer$GT$5sleep17h*
 .text*._ZN78_$LT$h2..codec..Codec$LT$T$C$B$GT$$u20$as$u20$futures_core..stream..Stream$GT$9poll_next17h*
+.text*._ZN79_$LT$hyper_util..rt..tokio..TokioIo$LT$T$GT$$u20$as$u20$hyper..rt..io..Read$GT$9poll_read17h*
 .text*._ZN7tracing4span4Span7current17h*
+.text*._ZN80_$LT$hyper_util..rt..tokio..TokioIo$LT$T$GT$$u20$as$u20$hyper..rt..io..Write$GT$13poll_shutdown17h*
 .text*._ZN82_$LT$hyper_util..rt..tokio..TokioSleep$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text*._ZN83_$LT$h2..proto..streams..streams..OpaqueStreamRef$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text*._ZN84_$LT$E$u20$as$u20$hyper..rt..bounds..h2_client..Http2ClientConnExec$LT$B$C$T$GT$$GT$17execute_h2_future17h*
