@@ -1,9 +1,10 @@
 //! `upstream_url`: where a function in `http` mode says that it listens.
 
+use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use http::Uri;
-use http::uri::Scheme;
+use http::uri::{Authority, Scheme};
 
 /// Of these variables, the first that is set counts.
 pub const VARIABLES: [&str; 2] = ["http_upstream_url", "upstream_url"];
@@ -26,7 +27,7 @@ impl FromStr for UpstreamUrl {
                 "" => 80,
                 port => port.strip_prefix(':')?.parse().ok()?,
             };
-            let host = Some(authority.host().trim_matches(['[', ']'])).filter(|host| !host.is_empty())?;
+            let host = host_of(authority)?;
             (uri.scheme() == Some(&Scheme::HTTP) && uri.query().is_none() && port != 0).then(|| Self {
                 host: host.to_owned(),
                 port,
@@ -34,6 +35,15 @@ impl FromStr for UpstreamUrl {
             })
         };
         parsed().ok_or_else(|| format!("{text:?} is not a URL like http://127.0.0.1:5000"))
+    }
+}
+
+/// Without its brackets, which only an IPv6 address may have. `Uri` takes them anywhere, and an empty host.
+pub fn host_of(authority: &Authority) -> Option<&str> {
+    let host = authority.host();
+    match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().ok().map(|_| address),
+        None => Some(host).filter(|name| !name.is_empty() && !name.contains(['[', ']'])),
     }
 }
 
@@ -54,8 +64,8 @@ mod tests {
     fn a_url_needs_a_host() {
         let host = |text: &str| text.parse::<UpstreamUrl>().ok().map(|url| url.host);
         assert_eq!(
-            ["http://:80", "http://[]:80", "http://[::1]:80"].map(host),
-            [None, None, Some("::1".into())]
+            ["http://:80", "http://[]:80", "http://z[t1]/", "http://[a]", "http://[::1]:80"].map(host),
+            [None, None, None, None, Some("::1".into())]
         );
     }
 }

@@ -25,6 +25,10 @@ impl Name {
             return Err(invalid(&"it is not ASCII"));
         }
         let reference: Reference = text.parse().map_err(|error| invalid(&error))?;
+        // oci-client takes a first part in upper case for a registry, and then for a part of the name.
+        if reference.repository().contains(|letter: char| letter.is_ascii_uppercase()) {
+            return Err(invalid(&"it has an upper-case letter"));
+        }
         if reference.registry().split_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err()) {
             bail!("the registry's port in {text:?} is not a number up to 65535");
         }
@@ -65,4 +69,15 @@ impl fmt::Display for Name {
 
 pub fn check_reference(text: &str) -> Result<()> {
     Name::parse(text).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_registry_and_a_tag_may_have_upper_case_letters() {
+        assert!(check_reference("Team/a/b:1.0").is_err());
+        assert!(check_reference("Registry.example/a/b:RC1").is_ok());
+    }
 }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Uri};
+use qfaas_api::upstream::host_of;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProviderUrl {
@@ -49,8 +50,7 @@ impl FromStr for ProviderUrl {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORM: &str = "write http://HOST:PORT or https://HOST:PORT, such as http://127.0.0.1:8081/";
         let uri: Uri = text.trim().parse().map_err(|_| FORM)?;
-        let has_host = |authority: &&Authority| !authority.host().trim_matches(['[', ']']).is_empty();
-        let authority = uri.authority().filter(has_host).ok_or(FORM)?;
+        let authority = uri.authority().filter(|authority| host_of(authority).is_some()).ok_or(FORM)?;
         if authority.as_str().contains('@') {
             return Err("it must not hold credentials: they are files in secret_mount_path");
         }
