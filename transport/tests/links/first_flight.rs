@@ -46,15 +46,6 @@ fn only_tcp_shows_the_payload() {
 }
 
 #[test]
-fn a_first_call_of_40_kb_each_way_still_takes_one_round_trip() {
-    run(async {
-        let rig = Rig::new(Quic);
-        let (trips, answer) = rig.relay.round_trips(post(&rig.link, "/", vec![1; 40_000])).await;
-        assert_eq!((trips, answer.unwrap().1.len()), (1, 40_000));
-    });
-}
-
-#[test]
 fn with_no_ticket_it_takes_two() {
     run(async {
         let rig = Rig::new(Quic);

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures_util::future::join;
+use qfaas_api::link::Transport::Quic;
 use tokio::time::sleep;
 
 use super::calls::{Outcome, Plan, span, up_to};
@@ -11,7 +12,7 @@ use super::clock::{simulate, wake_ups};
 use super::path::Conditions;
 use super::seeds::for_each_seed;
 use super::world::{Ticket, World};
-use crate::rig::{HOUR, pause};
+use crate::rig::{HOUR, Rig, pause, post};
 
 /// Gives the test a warm link, and its round trip.
 fn on_any_clear_path(cases: u64, test: impl AsyncFn(&World, Duration, &mut Rng) + Copy + Send + 'static) {
@@ -122,5 +123,15 @@ fn a_stale_port_is_left_within_a_second() {
         let (outcome, took) = world.call(Plan::echo(10)).await;
         assert_eq!(outcome, Outcome::Answered);
         assert!(took <= Duration::from_millis(302) + 6 * round_trip, "{took:?} on a path of {round_trip:?}");
+    });
+}
+
+/// On a real clock, a stall between the flight's packets would pass for a further round trip.
+#[test]
+fn a_first_call_of_40_kb_each_way_still_takes_one_round_trip() {
+    simulate(async || {
+        let rig = Rig::new(Quic);
+        let (trips, answer) = rig.relay.round_trips(post(&rig.link, "/", vec![1; 40_000])).await;
+        assert_eq!((trips, answer.unwrap().1.len()), (1, 40_000));
     });
 }
